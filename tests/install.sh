@@ -13,7 +13,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 release=$work/built
-how=(--target-dir "$work/target")
+how=(--target-dir "$CARGO_TARGET_DIR/install")
 while (($# > 0)); do
     case $1 in
     --release) release=$(realpath "$2") && shift ;;
