@@ -27,6 +27,8 @@ pub enum Weights {
     Safetensors(Source),
     /// Tensors that the host has found in a file of another kind.
     Tensors(WeightFile),
+    /// The name of an index, and the files that it lists. They count as one, so some may bind nothing.
+    Shards(String, Vec<Weights>),
 }
 
 /// What a host needs of a model, whatever the target.
@@ -76,6 +78,10 @@ impl Weights {
     fn open(self, sources: &dyn Sources) -> Result<WeightFile> {
         let file = match self {
             Weights::Tensors(found) => return Ok(found),
+            Weights::Shards(name, shards) => {
+                let shards = shards.into_iter().map(|shard| shard.open(sources)).collect::<Result<Vec<_>>>()?;
+                return Ok(WeightFile { name, tensors: shards.into_iter().flat_map(|shard| shard.tensors).collect() });
+            }
             Weights::Safetensors(file) => file,
         };
         match format(sources, &file)? {
