@@ -5,10 +5,10 @@
 use std::sync::{Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, ALIGNMENT, Command, Function, Pool, Slot};
+use davit_ir::hal::{self, ALIGNMENT, Function, Pool, Slot};
 use davit_ir::{Diagnostic, Port, Result};
-use davit_runtime::vm::{self, Device, Profile};
-use davit_runtime::{Bytes, Driver, Input, Instance, Module, Output, ThreadPool};
+use davit_runtime::vm::{self, Device};
+use davit_runtime::{Bytes, Driver, Instance, Job, Module, Needs, ThreadPool};
 use wasmtime::{Config, Engine, MemoryType, SharedMemory, Store, TypedFunc};
 
 const PAGE_BYTES: u64 = 1 << 16;
@@ -64,19 +64,13 @@ impl Layout {
 
 impl WasmDriver {
     fn load(module: &Module, variant: &Variant<Bytes>, threads: usize) -> Result<WasmDriver> {
-        let hal::Program { kernels, state_bytes, initializer, entries } = &variant.program;
-        let tiles: Vec<usize> = kernels.iter().map(|kernel| kernel.tiles as usize).collect();
-        let threads = threads.clamp(1, tiles.iter().copied().fold(1, usize::max));
-        let commands = entries.iter().chain([initializer]).flat_map(|function| &function.commands);
-        let bindings = commands.map(|command| match command {
-            Command::Dispatch { bindings, .. } => bindings.len() as u64,
-            _ => 0,
-        });
+        let hal::Program { state_bytes, initializer, entries, .. } = &variant.program;
+        let needs = Needs::of(&variant.program);
+        let threads = needs.threads(threads);
 
         let mut free = Layout { end: 0 };
-        free.take(4 * bindings.max().unwrap_or(0));
-        let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
-        let scratch: Vec<u64> = (0..threads).map(|_| free.take(scratch_bytes)).collect();
+        free.take(4 * needs.bindings as u64);
+        let scratch: Vec<u64> = (0..threads).map(|_| free.take(needs.scratch_bytes)).collect();
         let constants: Vec<u64> = module.constants.iter().map(|constant| free.take(constant.len() as u64)).collect();
         let state = free.take(*state_bytes);
         let end = |function: &Function, ports: &[&[Port]]| {
@@ -95,7 +89,7 @@ impl WasmDriver {
         let (memory, workers) = instantiate(&variant.executable, pages as u32, &scratch)
             .map_err(|error| Diagnostic::invalid(format!("cannot load the WebAssembly: {error:#}")))?;
         let threads = ThreadPool::new(threads)?;
-        let mut driver = WasmDriver { threads, workers, memory, tiles, constants, state, free };
+        let mut driver = WasmDriver { threads, workers, memory, tiles: needs.tiles, constants, state, free };
         for (number, constant) in module.constants.iter().enumerate() {
             driver.write(driver.constants[number], constant);
             constant.release();
@@ -135,13 +129,7 @@ fn instantiate(executable: &[u8], pages: u32, scratch: &[u64]) -> wasmtime::Resu
 }
 
 impl Driver for WasmDriver {
-    fn run(
-        &mut self,
-        function: &Function,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
+    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
         const ON_HOST: &str = "this driver keeps no tensors";
         let mut free = self.free;
         let (arena, mut places) = (free.take(function.arena_bytes), Vec::new());

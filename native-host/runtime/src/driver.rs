@@ -8,16 +8,8 @@ use crate::vm::Profile;
 
 /// Holds one variant's executable and pools on a device, and runs one call at a time.
 pub trait Driver: Send {
-    /// Runs one of the variant's functions, through [`vm::execute`](crate::vm::execute).
-    ///
-    /// An [`Instance`](crate::Instance) calls this only with a verified function, and arguments that fit its signature.
-    fn run(
-        &mut self,
-        function: &hal::Function,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()>;
+    /// Does a job, through [`vm::execute`](crate::vm::execute).
+    fn run(&mut self, job: Job) -> Result<()>;
 
     /// Zeros that stay on the device between calls. A driver that gives none meets only arguments on the host.
     fn allocate(&mut self, _bytes: u64) -> Result<Option<Box<dyn Resident>>> {
@@ -27,6 +19,48 @@ pub trait Driver: Send {
     /// Asked for once, after the initializer. Without helpers, calls from several threads take turns.
     fn helpers(&self) -> Option<Helpers> {
         None
+    }
+}
+
+/// One call of one of a variant's functions. An [`Instance`](crate::Instance) has verified the function, and seen that
+/// the arguments fit its signature.
+pub struct Job<'a, 'memory> {
+    pub function: &'a hal::Function,
+    pub inputs: &'a [Input<'a>],
+    pub outputs: &'a mut [Output<'memory>],
+    pub profile: Option<&'a mut Profile>,
+}
+
+/// The most that any of a program's calls needs, for a driver to set aside once.
+#[derive(Clone)]
+pub struct Needs {
+    /// For each kernel.
+    pub tiles: Vec<usize>,
+    pub bindings: usize,
+    /// For each thread.
+    pub scratch_bytes: u64,
+    /// Of the entry points. Only the initializer can need more, and that is not kept.
+    pub arena_bytes: u64,
+}
+
+impl Needs {
+    pub fn of(hal::Program { kernels, initializer, entries, .. }: &hal::Program) -> Needs {
+        let commands = entries.iter().chain([initializer]).flat_map(|function| &function.commands);
+        let bindings = commands.map(|command| match command {
+            hal::Command::Dispatch { bindings, .. } => bindings.len(),
+            _ => 0,
+        });
+        Needs {
+            tiles: kernels.iter().map(|kernel| kernel.tiles as usize).collect(),
+            bindings: bindings.max().unwrap_or(0),
+            scratch_bytes: kernels.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0),
+            arena_bytes: entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0),
+        }
+    }
+
+    /// As many of the `offered` threads as some kernel has tiles for.
+    pub fn threads(&self, offered: usize) -> usize {
+        offered.clamp(1, self.tiles.iter().copied().fold(1, usize::max))
     }
 }
 

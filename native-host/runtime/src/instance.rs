@@ -7,7 +7,7 @@ use davit_ir::{Port, Result, Signature, ensure, hal};
 use smallvec::SmallVec;
 
 use crate::vm::Profile;
-use crate::{Bytes, Driver, Helpers, Input, Module, Output, Resident};
+use crate::{Bytes, Driver, Helpers, Input, Job, Module, Output, Resident};
 
 /// A call's inputs or outputs. Up to this many take no allocation.
 pub type Arguments<T> = SmallVec<[T; 16]>;
@@ -39,7 +39,7 @@ impl Instance {
         let constants: Vec<u64> = module.constants.iter().map(|constant| constant.len() as u64).collect();
         variant.program.verify(&module.signatures, &constants)?;
         let mut driver = Box::new(load()?);
-        driver.run(&variant.program.initializer, &[], &mut [], None)?;
+        driver.run(Job { function: &variant.program.initializer, inputs: &[], outputs: &mut [], profile: None })?;
         Ok(Instance {
             target: variant.target.clone(),
             signatures: module.signatures.clone(),
@@ -92,7 +92,7 @@ impl Instance {
     ) -> Result<()> {
         ensure!(entry < self.signatures.len(), "the module has no entry point {entry}");
         check_arguments(&self.signatures[entry], inputs, outputs)?;
-        self.borrow()?.driver().run(&self.program.entries[entry], inputs, outputs, profile)
+        self.borrow()?.driver().run(Job { function: &self.program.entries[entry], inputs, outputs, profile })
     }
 
     fn lock(&self) -> MutexGuard<'_, Idle> {

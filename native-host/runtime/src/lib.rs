@@ -18,7 +18,7 @@ pub use cpu::host_features;
 pub use cpu::pool::Pool as ThreadPool;
 pub use davit_ir::dvm::Variant;
 pub use davit_ir::{DType, Diagnostic, Port, Result, Signature, TensorType};
-pub use driver::{Driver, Helpers, Input, Output, Resident};
+pub use driver::{Driver, Helpers, Input, Job, Needs, Output, Resident};
 pub use instance::{Arguments, Instance};
 pub use memory::{Buffer, Bytes};
 pub use module::Module;

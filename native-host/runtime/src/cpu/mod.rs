@@ -11,12 +11,12 @@ use std::sync::Arc;
 
 use davit_ir::Result;
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, ALIGNMENT, Command, Function, Slot};
+use davit_ir::hal::{self, ALIGNMENT, Slot};
 pub use features::{host_features, obstacle};
 use library::Library;
 
-use crate::vm::{self, Device, Profile};
-use crate::{Arguments, Buffer, Bytes, Driver, Helpers, Input, Output};
+use crate::vm::{self, Device};
+use crate::{Arguments, Buffer, Bytes, Driver, Helpers, Input, Job, Needs, Output};
 
 /// A copy is shared between threads in pieces of this size, each worth many times a dispatch's overhead.
 const COPY_TILE_BYTES: usize = 128 << 10;
@@ -35,16 +35,12 @@ pub struct CpuDriver {
 #[derive(Clone)]
 struct Shared {
     library: Arc<Library>,
-    /// For each kernel.
-    tiles: Vec<usize>,
+    needs: Needs,
     /// A released constant is `None`.
     constants: Vec<Option<Bytes>>,
     /// Only the initializer writes it, before there are helpers.
     state: Arc<Buffer>,
-    /// These are large enough for every entry point.
-    arena_bytes: u64,
     scratch_stride: u64,
-    most_bindings: usize,
 }
 
 /// An address that threads may share, because a dispatch's tiles write disjoint parts of what it points to.
@@ -65,34 +61,24 @@ impl Address {
 
 impl CpuDriver {
     pub fn load(variant: &Variant<Bytes>, constants: &[Bytes], threads: usize) -> Result<CpuDriver> {
-        let hal::Program { kernels, state_bytes, initializer, entries } = &variant.program;
-        let tiles: Vec<usize> = kernels.iter().map(|kernel| kernel.tiles as usize).collect();
-        let threads = threads.clamp(1, tiles.iter().copied().fold(1, usize::max));
-        let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
-        // The spare lines keep one thread's hardware prefetches off the next thread's scratch.
-        let scratch_stride = scratch_bytes.div_ceil(ALIGNMENT).saturating_add(4).saturating_mul(ALIGNMENT);
-        let commands = entries.iter().chain([initializer]).flat_map(|function| &function.commands);
-        let widths = commands.map(|command| match command {
-            Command::Dispatch { bindings, .. } => bindings.len(),
-            _ => 0,
-        });
+        let needs = Needs::of(&variant.program);
+        let threads = needs.threads(threads);
         let shared = Shared {
-            library: Arc::new(Library::load(&variant.executable, kernels.len())?),
-            tiles,
+            library: Arc::new(Library::load(&variant.executable, variant.program.kernels.len())?),
             constants: constants.iter().cloned().map(Some).collect(),
-            state: Arc::new(Buffer::zeroed(*state_bytes)?),
-            arena_bytes: entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0),
-            scratch_stride,
-            most_bindings: widths.max().unwrap_or(0),
+            state: Arc::new(Buffer::zeroed(variant.program.state_bytes)?),
+            // The spare lines keep one thread's hardware prefetches off the next thread's scratch.
+            scratch_stride: needs.scratch_bytes.div_ceil(ALIGNMENT).saturating_add(4).saturating_mul(ALIGNMENT),
+            needs,
         };
         CpuDriver::over(shared, threads)
     }
 
     fn over(shared: Shared, threads: usize) -> Result<CpuDriver> {
         Ok(CpuDriver {
-            arena: Buffer::zeroed(shared.arena_bytes)?,
+            arena: Buffer::zeroed(shared.needs.arena_bytes)?,
             scratch: Buffer::zeroed(shared.scratch_stride.saturating_mul(threads as u64))?,
-            bindings: Vec::with_capacity(shared.most_bindings),
+            bindings: Vec::with_capacity(shared.needs.bindings),
             threads: pool::Pool::new(threads)?,
             shared,
         })
@@ -100,14 +86,7 @@ impl CpuDriver {
 }
 
 impl Driver for CpuDriver {
-    fn run(
-        &mut self,
-        function: &Function,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
-        // Only the initializer can need a larger arena, and that one is not kept.
+    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
         let mut larger = None;
         let arena = match function.arena_bytes {
             bytes if bytes > self.arena.len() as u64 => larger.insert(Buffer::zeroed(bytes)?),
@@ -171,7 +150,7 @@ impl Device for Call<'_> {
         let driver = &mut *self.driver;
         let (code, bindings) = (driver.shared.library.kernels[kernel as usize], &driver.bindings[..]);
         let (scratch, stride) = (Address(driver.scratch.as_mut_ptr()), driver.shared.scratch_stride as usize);
-        driver.threads.run(driver.shared.tiles[kernel as usize], move |tiles, thread| {
+        driver.threads.run(driver.shared.needs.tiles[kernel as usize], move |tiles, thread| {
             // SAFETY: a kernel keeps within its bindings and scratch, and its tiles are independent.
             unsafe { code(bindings.as_ptr().cast(), tiles.start, tiles.end, scratch.plus(thread * stride)) }
         });

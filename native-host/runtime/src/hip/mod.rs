@@ -8,12 +8,12 @@ mod api;
 use api::{Address, Code, Memory};
 pub use api::{Gpu, Hip};
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, Function, Pool, Slot};
+use davit_ir::hal::{self, Pool, Slot};
 use davit_ir::text::list;
 use davit_ir::{Diagnostic, Port, Result, Signature};
 
-use crate::vm::{self, Device, Profile};
-use crate::{Arguments, Bytes, Driver, Input, Instance, Module, Output, Resident};
+use crate::vm::{self, Device};
+use crate::{Arguments, Bytes, Driver, Input, Instance, Job, Module, Needs, Resident};
 
 /// Loads the module's code for the first GPU that it has code for. Gives nothing if it has no code objects at all.
 pub(crate) fn load(module: &Module) -> Option<Result<Instance>> {
@@ -60,7 +60,7 @@ struct HipDriver {
 
 impl HipDriver {
     fn load(hip: &'static Hip, gpu: &Gpu, module: &Module, variant: &Variant<Bytes>) -> Result<HipDriver> {
-        let hal::Program { kernels, state_bytes, entries, .. } = &variant.program;
+        let hal::Program { kernels, state_bytes, .. } = &variant.program;
         hip.choose(gpu.ordinal)?;
         let launch = |kernel: &hal::Kernel| {
             let sizes = [Some(kernel.tiles), kernel.threads].map(|size| u32::try_from(size?).ok());
@@ -86,7 +86,7 @@ impl HipDriver {
             kernels: kernels.iter().map(launch).collect::<Result<_>>()?,
             constants: module.constants.iter().map(constant).collect::<Result<_>>()?,
             state: Memory::zeroed(hip, *state_bytes)?,
-            arena: Memory::new(hip, entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0))?,
+            arena: Memory::new(hip, Needs::of(&variant.program).arena_bytes)?,
             inputs: ports(|signature| &signature.inputs)?,
             outputs: ports(|signature| &signature.outputs)?,
             bindings: Vec::new(),
@@ -95,16 +95,9 @@ impl HipDriver {
 }
 
 impl Driver for HipDriver {
-    fn run(
-        &mut self,
-        function: &Function,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
+    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
         let hip = self.hip;
         hip.choose(self.ordinal)?;
-        // Only the initializer can need a larger arena, and that one is not kept.
         let larger = (function.arena_bytes > self.arena.bytes).then(|| Memory::new(hip, function.arena_bytes));
         let larger = larger.transpose()?;
         let place =

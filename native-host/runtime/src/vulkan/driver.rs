@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use davit_ir::Result;
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{Function, Pool, Slot};
+use davit_ir::hal::{Pool, Slot};
 
 use super::Gpu;
 use super::batch::{Op, Stream};
@@ -14,8 +14,7 @@ use super::limits::{Limits, count_bindings, slots};
 use super::memory::{Ferry, Memory, Placer, Span};
 use super::pipelines::Pipelines;
 use super::spirv::Spirv;
-use crate::vm::{self, Profile};
-use crate::{Arguments, Bytes, Driver, Input, Module, Output, Resident};
+use crate::{Arguments, Bytes, Driver, Input, Job, Module, Needs, Output, Resident, vm};
 
 /// Constants up to this size share one memory, since a device allows only some thousands.
 const SMALL_BYTES: usize = 64 << 10;
@@ -108,10 +107,7 @@ impl VulkanDriver {
             constants,
             small_constants: uploaded(&ferry, &small)?,
             state: Memory::zeroed(&device, program.state_bytes)?,
-            arena: Memory::on_device(
-                &device,
-                program.entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0),
-            )?,
+            arena: Memory::on_device(&device, Needs::of(program).arena_bytes)?,
             staging: Memory::on_host(&device, 0)?,
             ports: Memory::on_device(&device, 0)?,
             ferry,
@@ -145,13 +141,7 @@ impl<'a> Place<'a> {
 }
 
 impl Driver for VulkanDriver {
-    fn run(
-        &mut self,
-        function: &Function,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
+    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
         let (device, mut placer) = (self.ferry.device.clone(), Placer::default());
         placer.place(4);
         let mut place = |argument| Place::of(argument, outputs, &mut placer);
@@ -166,7 +156,6 @@ impl Driver for VulkanDriver {
             (self.staging, self.ports) =
                 (Memory::on_host(&device, placer.end)?, Memory::on_device(&device, placer.end)?);
         }
-        // Only the initializer can need a larger arena, and that one is not kept.
         let larger =
             (function.arena_bytes > self.arena.bytes).then(|| Memory::on_device(&device, function.arena_bytes));
         let larger = larger.transpose()?;
@@ -186,10 +175,9 @@ impl Driver for VulkanDriver {
         let staged = |place: &Place| if let Place::Staged(offset) = place { *offset } else { 0 };
         let offsets: Arguments<u64> = results.iter().map(staged).collect();
         for (number, &offset) in offsets.iter().enumerate() {
-            result(number)
-                .on_host(outputs)
-                .into_iter()
-                .for_each(|bytes| call.driver.transfer(offset, bytes.len(), false));
+            if let Some(bytes) = result(number).on_host(outputs) {
+                call.driver.transfer(offset, bytes.len(), false);
+            }
         }
         call.driver.stream.pending.push(Op::Barrier);
         call.driver.stream.flush()?;

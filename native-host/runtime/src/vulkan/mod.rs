@@ -38,10 +38,12 @@ pub(crate) fn load(module: &Module, has_cpu_code: bool) -> Option<Result<Instanc
         Some(variant) => Instance::new(module, variant, || VulkanDriver::load(&gpu, module, variant)),
         None => {
             let (name, target, lacking) = (&gpu.name, &plainest.target, gpu.lacks(&plainest.requires));
-            let help = match () {
-                _ if lacking.contains(&"shaderFloat64") => "export the model in f32",
-                _ if lacking.contains(&"longLoops") => "it cuts loops short after 65,535 turns; use `--target cpu`",
-                _ => "compile the model with `--target vulkan`",
+            let help = if lacking.contains(&"shaderFloat64") {
+                "export the model in f32"
+            } else if lacking.contains(&"longLoops") {
+                "it cuts loops short after 65,535 turns; use `--target cpu`"
+            } else {
+                "compile the model with `--target vulkan`"
             };
             Err(Diagnostic::invalid(format!("the code for {target} needs what {name} lacks: {}", list(lacking)))
                 .help(help))
