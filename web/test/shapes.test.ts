@@ -68,6 +68,22 @@ test("an open model saves the shapes that it has seen", async () => {
   for (const count of [40, 1]) await check(await load(saved), expected, count);
 });
 
+test("a first shape that does not fit in memory spoils nothing, though the workers are still starting", async () => {
+  const [row, square] = ["tensor<?xf32>", "tensor<?x?xf32>"];
+  const source = `func.func @main(%x: ${row}) -> (${square}, ${square}, ${square}) {
+    %a = stablehlo.dot_general %x, %x, contracting_dims = [] x [] : (${row}, ${row}) -> ${square}
+    %b = stablehlo.negate %a : ${square}
+    %c = stablehlo.add %a, %a : ${square}
+    return %a, %b, %c : ${square}, ${square}, ${square}
+  }`;
+  const model = await compile(source, { threads: 2 });
+  const ones = (length: number) => [{ data: new Float32Array(length).fill(1), shape: [length] }];
+  assert.equal((await refusal(model.run(ones(20_000)))).fault, "limit");
+  const values = (await model.run(ones(1000))).map(({ data }) => [...new Set(data as Float32Array)]);
+  assert.deepEqual([values, model.threads], [[[1], [-1], [2]], 2]);
+  model.dispose();
+});
+
 test("a call that cannot be compiled spoils nothing, and its inputs are read at once", async () => {
   const model = await compile(unary("negate", "?x2xi32"));
   const data = Int32Array.of(1, 2);

@@ -64,8 +64,12 @@ export class Machine implements Device {
     this.#tiles.alone = executable > 0;
     const assigned = Promise.all(this.#helpers.map(assign)).then(() => (this.#tiles.alone = false));
     if (executable > 0) await assigned;
-    this.#initialize(part, executable);
-    await assigned;
+    try {
+      this.#initialize(part, executable);
+    } finally {
+      // Even after a failure, or a worker's late answer would be taken for one about the next part.
+      await assigned;
+    }
   }
 
   #initialize(part: Part, executable: number): void {

@@ -6,8 +6,10 @@
  * claimed, by spinning: so it may be a page's main thread, and a worker that is asleep delays nobody.
  */
 
+import { item } from "./manifest.js";
+
 /** The executable's one export. */
-export type Run = (kernel: number, bindings: number, first: number, end: number, scratch: number) => void;
+type Run = (kernel: number, bindings: number, first: number, end: number, scratch: number) => void;
 
 export const CONTROL_BYTES = 256;
 
@@ -96,7 +98,7 @@ export class Tiles {
   #run(kernel: number, bindings: number, first: number, end: number): void {
     const words = this.#words;
     const scratch = (words[SCRATCH] ?? 0) + this.#thread * (words[SCRATCH_BYTES] ?? 0);
-    this.#runs[words[EXECUTABLE] ?? 0]?.(kernel, bindings, first, end, scratch);
+    item(this.#runs, words[EXECUTABLE] ?? 0)(kernel, bindings, first, end, scratch);
   }
 
   /** Tries once to claim some tiles and compute them. Returns what it saw in `UNCLAIMED`. */
