@@ -33,19 +33,8 @@ function buildCore(): string {
   const triple = "wasm32-unknown-unknown";
   const built = join(folders, "core", triple, subfolder);
   // The command's own build of the core is in this folder too, so the two share their crates.
-  run(
-    "cargo",
-    "build",
-    ...within("core"),
-    "-p",
-    "davit-web",
-    "-p",
-    "davit-web-shaders",
-    "--target",
-    triple,
-    "--profile",
-    profile,
-  );
+  const packages = ["-p", "davit-web", "-p", "davit-web-shaders"];
+  run("cargo", "build", ...within("core"), ...packages, "--target", triple, "--profile", profile);
   for (const [name, file] of Object.entries({ compiler: "davit_web.wasm", shaders: "davit_web_shaders.wasm" })) {
     run("cargo", "run", ...within("bindgen"), "-p", "davit-bindgen", join(built, file), join(built, "bound"), name);
   }

@@ -25,7 +25,7 @@ declare module "#bindings" {
     constant(number: number, into: Uint8Array): void;
     text(target: string, stage: string): string;
     dependencies(target: string): number[][][];
-    save(targets: readonly string[], put: (piece: Uint8Array) => void): void;
+    save(target: string, put: (piece: Uint8Array) => void): void;
   }
 
   export interface Bindings {

@@ -4,7 +4,7 @@ import { type ImportOptions, Program, type Source } from "./program.js";
 import type { LoadOptions, Model } from "./runtime/model.js";
 
 export * from "./runtime/index.js";
-export { type Bytes, type ImportOptions, Program, type Source } from "./program.js";
+export { type ImportOptions, Program, type Source } from "./program.js";
 export { type Line, type Stage, STAGES } from "./stages.js";
 
 export type CompileOptions = ImportOptions & LoadOptions;

@@ -10,7 +10,6 @@ import { type Target, runnableTargets } from "./runtime/platform.js";
 import { type Bytes, allocating, asBytes } from "./runtime/tensor.js";
 import { type Line, type Stage, annotate } from "./stages.js";
 
-export type { Bytes };
 /** StableHLO text, an ONNX file, or a `.dvm` that holds the tensor program. */
 export type Source = string | Bytes;
 
@@ -52,11 +51,11 @@ export class Program {
 
   /** If `open`, dimensions may stay so, and then the program can be loaded only once. @internal */
   static async open(source: Source, options: ImportOptions, open: boolean): Promise<Program> {
-    const model = typeof source === "string" ? new TextEncoder().encode(source) : asBytes(source, "the model");
-    const weights = [options.weights ?? []].flat().map((file) => asBytes(file, "a file of weights"));
+    const model = typeof source === "string" ? new TextEncoder().encode(source) : fileBytes(source, "the model");
+    const weights = [options.weights ?? []].flat().map((file) => fileBytes(file, "a file of weights"));
     const external = Object.entries(options.externalData ?? {});
     const weightNames = weights.map((_, n) => (weights.length > 1 ? `weights[${n}]` : "`weights`"));
-    const buffers = [model, ...external.map(([name, file]) => asBytes(file, name)), ...weights];
+    const buffers = [model, ...external.map(([name, file]) => fileBytes(file, name)), ...weights];
     const request = {
       names: ["the source", ...external.map(([name]) => name), ...weightNames],
       externalFiles: external.length,
@@ -127,7 +126,7 @@ export class Program {
   #write(target: string): Uint8Array<ArrayBuffer> {
     const pieces: Uint8Array[] = [];
     this.#ask((compilation) => {
-      compilation.save([target], (piece) => pieces.push(piece));
+      compilation.save(target, (piece) => pieces.push(piece));
     });
     const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
     const file = allocating(length, () => new Uint8Array(length));
@@ -138,6 +137,13 @@ export class Program {
   #ask<T>(question: (compilation: Compilation) => T): T {
     return this.#core.guard(() => question(this.#compilation));
   }
+}
+
+/** The core reads a file through 32-bit offsets. */
+function fileBytes(file: Bytes, what: string): Uint8Array {
+  const bytes = asBytes(file, what);
+  if (bytes.length < 2 ** 32) return bytes;
+  throw new DavitError("limit", `${what} has ${bytes.length} bytes, and must be under 4 GiB`);
 }
 
 function best(target: Target): string {

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { crc32 } from "node:zlib";
 
 import type { Inputs, Model } from "davit";
 
@@ -101,6 +102,7 @@ test("a model that cannot fit is refused", async () => {
   const { fault, message } = await refusal(compile(source));
   assert.equal(fault, "limit");
   assert.match(message, /out of memory/);
+  assert.match((await refusal(compile(LAYERS, { weights: new Uint8Array(2 ** 32) }))).message, /under 4 GiB/);
 });
 
 test("a saved module loads again, unless it is damaged", async () => {
@@ -111,6 +113,34 @@ test("a saved module loads again, unless it is damaged", async () => {
   assert.match((await refusal(load(file.subarray(0, -1)))).message, /truncated/);
   assert.match((await refusal(load(file.with(file.length >> 1, 0x55)))).message, /checksum/);
   assert.match((await refusal(load(Buffer.from(LAYERS)))).message, /not a Davit module/);
+});
+
+test("a variant that does not run is checked too, and one with an unknown requirement is passed over", async () => {
+  const file = Buffer.from((await compile(unary("negate", "2xf32"))).save());
+  const start = file.length - 16 - Number(file.readBigUint64LE(file.length - 16));
+  /** The module with another manifest, and the checksum of that. */
+  const edited = (from: string, to: string) => {
+    const json = Buffer.from(file.subarray(start, -16).toString().replace(from, to));
+    const trailer = Buffer.from(file.subarray(-16));
+    trailer.writeUInt32LE(crc32(json), trailer.writeBigUint64LE(BigInt(json.length)));
+    return Buffer.concat([file.subarray(0, start), json, trailer]);
+  };
+  assert.equal((await load(edited('"relaxed-simd"', '"relaxed-simd","fp16"'))).target, "wasm-simd");
+  for (const word of ["{", "variants"]) assert.match((await refusal(load(edited(word, "")))).message, /cannot load/);
+  for (const code of [file.indexOf("\0asm"), file.lastIndexOf("\0asm")]) {
+    assert.match((await refusal(load(file.with(code, 1)))).message, /checksum/);
+  }
+});
+
+test("saved shaders say that their loops are long, as the command's do", async () => {
+  const program = await Program.import(`func.func @main(%x: tensor<100000xi32>) -> tensor<i32> {
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %y = stablehlo.reduce(%x init: %zero) applies stablehlo.subtract across dimensions = [0]
+      : (tensor<100000xi32>, tensor<i32>) -> tensor<i32>
+    return %y : tensor<i32>
+  }`);
+  await program.prepare("webgpu");
+  assert.ok(Buffer.from(program.save("webgpu")).includes('"requires":["webgpu","longLoops"]'));
 });
 
 test("every stage, the profile and the graph lead back to the source", async () => {

@@ -8,7 +8,7 @@ use davit_emit::shader;
 use davit_ir::Result;
 use davit_ir::dvm::Variant;
 use davit_ir::hal::PAGE_BYTES;
-use davit_ir::kernel::{Expr, Statement, Value};
+use davit_ir::kernel::{Expr, Kernel, Statement, Value};
 use davit_ir::machine::{Gpu, Machine, Shader};
 use serde::{Deserialize, Serialize};
 
@@ -65,19 +65,29 @@ pub(crate) fn targets() -> [Target; 4] {
     })
 }
 
+impl Target {
+    /// What a machine needs to run these kernels: the target's own words, and those that only some shaders need.
+    pub fn requires_for(&self, kernels: &[Kernel]) -> Vec<String> {
+        let mut requires = self.requires.clone();
+        let Some(profile) = self.machine().and_then(|machine| machine.shader()) else { return requires };
+        if shader::uses_doubles(kernels) {
+            let other = if profile.special_values { format!("{KEEPS_SPECIAL_VALUES}64") } else { "shaderInt64".into() };
+            requires.extend(["shaderFloat64".into(), other]);
+        }
+        if kernels.iter().any(|kernel| turns(&kernel.body, &mut BTreeMap::new()) >= LONG_LOOPS) {
+            requires.push("longLoops".into());
+        }
+        requires
+    }
+}
+
 /// If the variant is for a shader target, turns its kernels into the executable.
 pub fn finish_shaders(mut variant: Variant<Code>, target: &Target) -> Result<Variant<Code>> {
     let (Backend::Shader { machine, language }, Code::Kernels(kernels)) = (&target.backend, &variant.executable) else {
         return Ok(variant);
     };
     let profile = machine.shader().expect("a shader target has shaders");
-    if shader::uses_doubles(kernels) {
-        let other = if profile.special_values { format!("{KEEPS_SPECIAL_VALUES}64") } else { "shaderInt64".into() };
-        variant.requires.extend(["shaderFloat64".into(), other]);
-    }
-    if kernels.iter().any(|kernel| turns(&kernel.body, &mut BTreeMap::new()) >= LONG_LOOPS) {
-        variant.requires.push("longLoops".into());
-    }
+    variant.requires = target.requires_for(kernels);
     variant.executable = Code::Executable(match language {
         Language::Spirv => shader::spirv(kernels, &profile)?,
         Language::Wgsl => shader::wgsl(kernels)?.into_bytes(),

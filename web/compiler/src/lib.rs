@@ -122,7 +122,7 @@ impl Compilation {
             let mut model = Model::import(&self.buffers, request)?;
             growth::share_constants(&mut self.model.program, &mut model.program);
             let (flow, variant) = model.compile_with_flow(&target)?;
-            let mut variant = self.finished(variant)?;
+            let mut variant = self.finished(variant, &target)?;
             let paging = target.machine().map_or(Paging::NONE, |machine| Paging::of(&machine));
             self.state.extend(held as u64, &flow, &mut variant.program, paging);
             let (described, functions) = (part(&model, &variant), &mut self.model.program.functions);
@@ -162,17 +162,17 @@ impl Compilation {
         })
     }
 
-    /// Hands `put` the pieces of a `.dvm` with code for these targets, where `interp` stands for the tensor program.
-    pub fn save(&self, targets: Vec<String>, put: &Function) -> Thrown<()> {
+    /// Hands `put` the pieces of a `.dvm` with code for a target or a family, where `interp` stands for the tensor program.
+    pub fn save(&self, target: String, put: &Function) -> Thrown<()> {
         throwing(|| {
             ensure!(
                 !self.model.program.functions.is_empty(),
                 "there is nothing to save until the model has run on some shape"
             );
             let (mut program, mut variants) = (None, Vec::new());
-            for target in Registry::new(None).select(&targets)? {
+            for target in Registry::new(None).select(&[target])? {
                 match target.backend {
-                    Backend::Interpreter | Backend::Vm { .. } => program = Some(self.model.tensor_program()),
+                    Backend::Interpreter => program = Some(self.model.tensor_program()),
                     _ => variants.push(self.variant(&target)?),
                 }
             }
@@ -187,17 +187,18 @@ impl Compilation {
 
 impl Compilation {
     fn variant(&self, target: &Target) -> Result<Variant<Vec<u8>>> {
-        self.finished(self.model.compile(target)?)
+        self.finished(self.model.compile(target)?, target)
     }
 
-    fn finished(&self, variant: Variant<Code>) -> Result<Variant<Vec<u8>>> {
-        Ok(variant.with_executable(match &variant.executable {
-            Code::Executable(bytes) => bytes.clone(),
-            Code::Kernels(kernels) if variant.format == "wgsl" => self.wgsl(kernels)?.into_bytes(),
-            Code::Kernels(_) => {
-                return Err(Diagnostic::unsupported(format!("{} needs the davit command", variant.target)));
+    fn finished(&self, variant: Variant<Code>, target: &Target) -> Result<Variant<Vec<u8>>> {
+        match &variant.executable {
+            Code::Executable(bytes) => Ok(variant.with_executable(bytes.clone())),
+            Code::Kernels(kernels) if variant.format == "wgsl" => {
+                let executable = self.wgsl(kernels)?.into_bytes();
+                Ok(Variant { requires: target.requires_for(kernels), ..variant.with_executable(executable) })
             }
-        }))
+            Code::Kernels(_) => Err(Diagnostic::unsupported(format!("{} needs the davit command", target.name))),
+        }
     }
 
     fn wgsl(&self, kernels: &[Kernel]) -> Result<String> {

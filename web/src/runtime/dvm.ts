@@ -1,5 +1,6 @@
 /** Opens a `.dvm`: a header, sections, the manifest, and a trailer that locates it. */
 
+import { checksum } from "./checksum.js";
 import { DavitError, ensure } from "./error.js";
 import { type Contents, type Manifest, type Part, type Section, item } from "./manifest.js";
 import { runnableTargets } from "./platform.js";
@@ -10,26 +11,35 @@ const END = 0x2e4d5644; // "DVM."
 const HEADER_BYTES = 12;
 const TRAILER_BYTES = 16;
 
+/** What a variant may require of an engine that takes its target. Any other word rules the variant out. */
+const KNOWN = ["wasm32", "simd128", "relaxed-simd", "webgpu", "longLoops"];
+
 export function openModule(file: Uint8Array, wanted: string | undefined): Contents {
-  const { signatures, constants, variants } = readManifest(file);
-  const holds = (family: string) => variants.some((found) => found.target.startsWith(family));
-  const target = wanted ?? (holds("webgpu") && !holds("wasm") ? "webgpu" : "wasm");
-  const [variant] = runnableTargets(target).flatMap((name) => variants.filter((found) => found.target === name));
-  if (!variant) {
-    const held = variants.map((found) => found.target).join(", ") || "no target";
-    const help = `compile the model with \`--target ${target === "webgpu" ? target : "wasm"}\``;
-    throw new DavitError("invalid", `the module has code for ${held}, and none that runs here`, { help });
-  }
+  const { signatures, constants, tensor_program, variants } = readManifest(file);
   const data = constants.map(({ section }) => verified(file, section));
+  const held = variants.map((variant) => ({ ...variant, executable: verified(file, variant.executable) }));
+  if (tensor_program) verified(file, tensor_program);
+  const variant = choose(held, wanted);
   const code: Part = {
     signatures,
-    variant: { ...variant, executable: verified(file, variant.executable) },
+    variant,
     constantBytes: data.map((bytes) => bytes.length),
     readConstant: (number, into) => {
       into.set(item(data, number));
     },
   };
   return { target: variant.target, signatures, code, notes: [], save: () => file.slice() };
+}
+
+function choose(variants: Part["variant"][], wanted: string | undefined): Part["variant"] {
+  const usable = variants.filter(({ requires }) => requires.every((word) => KNOWN.includes(word)));
+  const holds = (family: string) => usable.some((found) => found.target.startsWith(family));
+  const target = wanted ?? (holds("webgpu") && !holds("wasm") ? "webgpu" : "wasm");
+  const [variant] = runnableTargets(target).flatMap((name) => usable.filter((found) => found.target === name));
+  if (variant) return variant;
+  const held = variants.map((found) => found.target).join(", ") || "no target";
+  const help = `compile the model with \`--target ${target === "webgpu" ? target : "wasm"}\``;
+  throw new DavitError("invalid", `the module has code for ${held}, and none that runs here`, { help });
 }
 
 function readManifest(file: Uint8Array): Manifest {
@@ -57,28 +67,4 @@ function verified(file: Uint8Array, { offset, bytes, crc32 }: Section): Uint8Arr
   const sound = offset >= 0 && section.length === bytes && checksum(section) === crc32;
   ensure(sound, `the module is damaged: the ${bytes} bytes at ${offset} fail their checksum`);
   return section;
-}
-
-/** Entry `256 k + b` is the remainder of the byte `b` followed by `k` zero bytes. */
-let remainders: Int32Array | undefined;
-
-function remainder(_: unknown, entry: number): number {
-  let crc = entry & 255;
-  for (let bits = 8 + 8 * (entry >> 8); bits > 0; bits--) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
-  return crc;
-}
-
-/** CRC-32, eight bytes a step. */
-function checksum(bytes: Uint8Array): number {
-  const table = (remainders ??= Int32Array.from({ length: 8 * 256 }, remainder));
-  const of = (byte: number, zeros: number) => table[256 * zeros + (byte & 255)] ?? 0;
-  const ofWord = (word: number, zeros: number) =>
-    of(word, zeros + 3) ^ of(word >> 8, zeros + 2) ^ of(word >> 16, zeros + 1) ^ of(word >> 24, zeros);
-  const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  let [crc, at] = [-1, 0];
-  for (; at + 8 <= bytes.length; at += 8) {
-    crc = ofWord(crc ^ view.getInt32(at, true), 4) ^ ofWord(view.getInt32(at + 4, true), 0);
-  }
-  for (; at < bytes.length; at++) crc = of(crc ^ view.getUint8(at), 0) ^ (crc >>> 8);
-  return ~crc >>> 0;
 }

@@ -36,6 +36,12 @@ export function ensure(condition: unknown, message: string): asserts condition {
   if (!condition) throw new DavitError("invalid", message);
 }
 
+/** Any other error on the way to a loaded model comes from a malformed module, or from the engine. */
+export function loadError(thrown: unknown): DavitError {
+  if (thrown instanceof DavitError) return thrown;
+  return new DavitError("invalid", `cannot load the module: ${messageOf(thrown)}`);
+}
+
 export function messageOf(thrown: unknown): string {
   return thrown instanceof Error ? thrown.message : String(thrown);
 }

@@ -1,6 +1,7 @@
 /** Loads and runs compiled modules. It does not contain the compiler. */
 
 import { openModule } from "./dvm.js";
+import { loadError } from "./error.js";
 import { type LoadOptions, Model } from "./model.js";
 import { type Bytes, asBytes } from "./tensor.js";
 
@@ -14,5 +15,9 @@ export { ARRAYS, type Bytes, type DType, type Input, type Tensor, type TensorDat
 
 /** Opens the bytes of a `.dvm`, from `Model.save` or from `davit compile`. */
 export async function load(module: Bytes, options: LoadOptions = {}): Promise<Model> {
-  return Model.start(openModule(asBytes(module, "the module"), options.target), options);
+  try {
+    return await Model.start(openModule(asBytes(module, "the module"), options.target), options);
+  } catch (error) {
+    throw loadError(error);
+  }
 }

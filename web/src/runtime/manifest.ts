@@ -6,6 +6,7 @@ import type { DType, TensorType } from "./tensor.js";
 export interface Manifest {
   signatures: Signature[];
   constants: { section: Section }[];
+  tensor_program: Section | null;
   variants: Variant<Section>[];
 }
 
@@ -38,6 +39,7 @@ export interface Signature extends Outline {
 
 export interface Variant<Code> {
   target: string;
+  requires: string[];
   executable: Code;
   program: HostProgram;
 }

@@ -3,7 +3,7 @@
 import { type Call, type Keep, perform } from "./call.js";
 import type { Device } from "./device.js";
 import { type Argument, type Entry, type Inputs, type Port, bind, defaultEntry, describe } from "./entries.js";
-import { DavitError, type Location, ensure, messageOf } from "./error.js";
+import { type Location, ensure, loadError } from "./error.js";
 import { Machine } from "./machine.js";
 import { type Contents, type HostFunction, type HostProgram, type Part, type Signature, item } from "./manifest.js";
 import { type Target, cores } from "./platform.js";
@@ -78,20 +78,16 @@ export class Model {
     const wanted = options.threads ?? Math.min(cores(), MOST_DEFAULT_THREADS);
     const valid = Number.isInteger(wanted) && wanted >= 1 && wanted <= MOST_THREADS;
     ensure(valid, `\`threads\` must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}`);
-    const { code } = contents;
-    const open = (mostTiles: number) => (contents.target === "webgpu" ? Gpu.open() : new Machine(wanted, mostTiles));
-    if (typeof code === "function") return new Model(contents, await open(Infinity));
+    const part = typeof contents.code === "function" ? undefined : contents.code;
     let model: Model | undefined;
     try {
-      const mostTiles = code.variant.program.kernels.reduce((most, kernel) => Math.max(most, kernel.tiles), 1);
-      model = new Model(contents, await open(mostTiles));
-      await model.#add(code);
+      const mostTiles = part?.variant.program.kernels.reduce((most, { tiles }) => Math.max(most, tiles), 1) ?? Infinity;
+      model = new Model(contents, contents.target === "webgpu" ? await Gpu.open() : new Machine(wanted, mostTiles));
+      if (part) await model.#add(part);
       return model;
     } catch (error) {
       model?.dispose();
-      throw error instanceof DavitError
-        ? error
-        : new DavitError("invalid", `cannot load the module: ${messageOf(error)}`);
+      throw loadError(error);
     }
   }
 

@@ -10,6 +10,7 @@ export interface Builtins {
   "node:fs/promises": typeof import("node:fs/promises");
   "node:os": typeof import("node:os");
   "node:worker_threads": typeof import("node:worker_threads");
+  "node:zlib": typeof import("node:zlib");
 }
 
 /** What may be missing from `globalThis`, whatever the type declarations say. */

@@ -12,7 +12,7 @@ const PAGE_BYTES = 128 << 20;
 const SPARE_BYTES = 256 << 20;
 
 /** WebGPU moves and binds whole words. */
-export function inWords(bytes: number): number {
+function inWords(bytes: number): number {
   return 4 * Math.max(Math.ceil(bytes / 4), 1);
 }
 
