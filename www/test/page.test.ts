@@ -56,6 +56,16 @@ test("a bad input says which, and why, and shows no result", async () => {
   assert.deepEqual(await enter("x", "7"), [[-7, -7, -7]]);
 });
 
+test("minifloats and complex numbers are typed and shown as numbers", async () => {
+  await write(unary("negate", "3xf8E4M3FN"));
+  await ready();
+  assert.deepEqual(await enter("x", "1.5 -448 0.3"), [[-1.5, 448, -0.3125]]);
+  await write(unary("negate", "2xcomplex<f32>"));
+  await ready();
+  await enter("x", "1 2 -3 -4");
+  assert.deepEqual((await text(".results pre")).split(/ +/), ["-1-2i", "3+4i"]);
+});
+
 test("a dropped model runs with its weights and input, on one thread or two", async () => {
   await dropLayers();
   assert.deepEqual(await page.locator(".port .name").allInnerTexts(), ["x", "result0"]);

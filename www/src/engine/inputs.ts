@@ -3,14 +3,14 @@
 import type { DType, Input, Port } from "davit";
 
 import { count, typeName } from "../format.ts";
-import { type Element, elementAt, generate, isDType, range, viewAs } from "./elements.ts";
+import { type Element, doesNotFit, generate, isDType, partsOf, range, reader, viewAs } from "./elements.ts";
 import { readNpy } from "./npy.ts";
 
 export type Given = Input | { readonly seed: number } | { readonly text: string } | { readonly npy: File };
 
 export async function resolveInput(port: Port, given: Given): Promise<Input> {
   if ("data" in given) return given;
-  const length = port.shape.reduce((product, extent) => product * extent, 1);
+  const length = port.shape.reduce((product, extent) => product * extent, partsOf(port.dtype));
   try {
     if ("seed" in given) return { data: generate(port.dtype, length, random(port.dtype, given.seed)) };
     if ("text" in given) return { data: generate(port.dtype, length, typed(port.dtype, length, given.text)) };
@@ -40,8 +40,7 @@ function fitting(dtype: DType): (value: Element) => Element {
   const limits = range(dtype);
   return (value) => {
     const fits = !limits || (Number.isInteger(Number(value)) && value >= limits[0] && value <= limits[1]);
-    if (!fits) throw new Error(`${value} does not fit in ${dtype}`);
-    return value;
+    return fits ? value : doesNotFit(value, dtype);
   };
 }
 
@@ -54,20 +53,21 @@ function parse(word: string, dtype: DType): Element {
   return named ?? Number(word);
 }
 
-/** One value fills the tensor. Brackets and commas are only separators. */
+/** One element fills the tensor. Brackets and commas are only separators. */
 function typed(dtype: DType, length: number, text: string): (index: number) => Element {
   const values = (text.match(/[^\s,[\]]+/g) ?? []).map((word) => parse(word, dtype)).map(fitting(dtype));
-  if (values.length !== 1 && values.length !== length) {
-    throw new Error(`it takes ${count(length, "value")}, or one for all, and has ${values.length}`);
+  if (values.length !== partsOf(dtype) && values.length !== length) {
+    const one = partsOf(dtype) > 1 ? "one pair" : "one";
+    throw new Error(`it takes ${count(length, "value")}, or ${one} for all, and has ${values.length}`);
   }
   return (index) => values[index % values.length] ?? NaN;
 }
 
 function stored(port: Port, file: Uint8Array): (index: number) => Element {
   const { dtype, shape, bytes } = readNpy(file);
-  if (!isDType(dtype) || shape.join() !== port.shape.join()) {
+  if (!isDType(dtype) || partsOf(dtype) !== partsOf(port.dtype) || shape.join() !== port.shape.join()) {
     throw new Error(`it is ${typeName({ dtype, shape })}, and the model takes ${typeName(port)}`);
   }
-  const [tensor, fit] = [{ dtype, data: viewAs(dtype, bytes.buffer) }, fitting(port.dtype)];
-  return (index) => fit(elementAt(tensor, index));
+  const [read, fit] = [reader({ dtype, data: viewAs(dtype, bytes.buffer) }), fitting(port.dtype)];
+  return (index) => fit(read(index));
 }

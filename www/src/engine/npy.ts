@@ -10,7 +10,7 @@ export interface Npy {
 
 const KINDS: Record<string, string | undefined> = { f: "f", i: "i", u: "ui" };
 /** `ml_dtypes` saves bf16 as two bytes of no type. */
-const SPECIAL: Record<string, string | undefined> = { b1: "bool", V2: "bf16" };
+const SPECIAL: Record<string, string | undefined> = { b1: "bool", V2: "bf16", c8: "complex<f32>", c16: "complex<f64>" };
 
 export function readNpy(file: Uint8Array): Npy {
   const text = (from: number, to: number) => new TextDecoder().decode(file.subarray(from, to));
@@ -18,9 +18,9 @@ export function readNpy(file: Uint8Array): Npy {
   const view = new DataView(file.buffer, file.byteOffset);
   const [start, length] = file[6] === 1 ? [10, view.getUint16(8, true)] : [12, view.getUint32(8, true)];
   const header = text(start, start + length);
-  const [, order, kind = "", digits = ""] = /'descr':\s*'([<>|=])([biufV])(\d+)'/.exec(header) ?? [];
+  const [, order, kind = "", digits = ""] = /'descr':\s*'([<>|=])([biufcV])(\d+)'/.exec(header) ?? [];
   const extents = /'shape':\s*\(([\d\s,]*)\)/.exec(header)?.[1];
-  if (!order || extents === undefined) throw new Error("its header does not describe an array of real numbers");
+  if (!order || extents === undefined) throw new Error("its header does not describe an array of numbers");
 
   const [width, shape] = [Number(digits), extents.match(/\d+/g)?.map(Number) ?? []];
   const size = shape.reduce((product, extent) => product * extent, width);
@@ -28,7 +28,8 @@ export function readNpy(file: Uint8Array): Npy {
   if (stored.length < size) throw new Error(`it is cut short: it has ${stored.length} of ${size} bytes of data`);
 
   const bytes = /'fortran_order':\s*True/.test(header) ? transposed(stored, shape, width) : stored.slice();
-  if (order === ">") for (let at = 0; at < size; at += width) bytes.subarray(at, at + width).reverse();
+  const part = kind === "c" ? width / 2 : width;
+  if (order === ">") for (let at = 0; at < size; at += part) bytes.subarray(at, at + part).reverse();
   return { dtype: SPECIAL[kind + digits] ?? `${KINDS[kind] ?? kind}${8 * width}`, shape, bytes };
 }
 

@@ -1,9 +1,10 @@
 /** A pad to draw a digit on, and what the classifier makes of it. */
 
 import samples from "../../../tests/models/digits_samples.npy?inline";
+import { pixels, pointAt, surface } from "../canvas.ts";
 import { button, element } from "../dom.ts";
 import { readNpy } from "../engine/npy.ts";
-import { type PictureKind, pixels, pointAt, surface } from "./picture.ts";
+import type { PictureKind } from "./picture.ts";
 
 /** The network sees `SIDE` pixels a side. As in MNIST, the digit fills `BOX` of them, around its centre of mass. */
 const [PAD, SIDE, BOX] = [280, 28, 20];

@@ -1,8 +1,9 @@
 /** A picture before and after a 3x3 kernel, which can be edited. */
 
+import { paint, pixels, surface } from "../canvas.ts";
 import { button, element, filePicker, labelled } from "../dom.ts";
 import { paintLandscape } from "./landscape.ts";
-import { type PictureKind, paint, pixels, slider, surface } from "./picture.ts";
+import { type PictureKind, slider } from "./picture.ts";
 
 const [WIDTH, HEIGHT] = [480, 320];
 

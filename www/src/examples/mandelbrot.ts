@@ -1,7 +1,8 @@
 /** A window on the Mandelbrot set, which pans and zooms. */
 
+import { paint, pointAt, surface } from "../canvas.ts";
 import { button, element, labelled } from "../dom.ts";
-import { type PictureKind, paint, pointAt, scalar, slider, surface } from "./picture.ts";
+import { type PictureKind, scalar, slider } from "./picture.ts";
 
 const [WIDTH, HEIGHT] = [480, 320];
 /** The size of a pixel: from where f32 runs out of digits, to where the set is a speck. */

@@ -2,10 +2,10 @@
 
 import type { Port, Tensor } from "davit";
 
+import { paint, surface } from "../canvas.ts";
 import { button, element, filePicker } from "../dom.ts";
-import { type Element, elementAt, range } from "../engine/elements.ts";
+import { type Element, partsOf, range, reader } from "../engine/elements.ts";
 import type { Given } from "../engine/inputs.ts";
-import { paint, surface } from "../examples/picture.ts";
 import { typeName } from "../format.ts";
 
 /** How much of a result is printed, and how much is drawn. */
@@ -55,17 +55,22 @@ class Field {
 }
 
 /** A tensor as a matrix, with its last dimension across. */
-function extents({ shape, data }: Tensor): [rows: number, columns: number] {
+function extents({ dtype, shape, data }: Tensor): [rows: number, columns: number] {
   const columns = shape.at(-1) ?? 1;
-  return [columns > 0 ? data.length / columns : 0, columns];
+  return [columns > 0 ? data.length / partsOf(dtype) / columns : 0, columns];
 }
 
 function printed(tensor: Tensor): string {
   const [rows, columns] = extents(tensor);
   const isFloat = !range(tensor.dtype);
   const spell = (value: Element) => `${isFloat ? Number(Number(value).toPrecision(6)) : value}`;
+  const read = reader(tensor);
+  const cell = (n: number) => {
+    if (partsOf(tensor.dtype) === 1) return spell(read(n));
+    return `${spell(read(2 * n))}+${spell(read(2 * n + 1))}i`.replace("+-", "-");
+  };
   const cells = Array.from({ length: Math.min(rows, ROWS) }, (_, row) =>
-    Array.from({ length: Math.min(columns, COLUMNS) }, (_, n) => spell(elementAt(tensor, row * columns + n))),
+    Array.from({ length: Math.min(columns, COLUMNS) }, (_, n) => cell(row * columns + n)),
   );
   const width = Math.max(...cells.flat().map((cell) => cell.length));
   const lines = cells.map(
@@ -74,7 +79,10 @@ function printed(tensor: Tensor): string {
   return [...lines, ...(rows > ROWS ? ["…"] : [])].join("\n");
 }
 
+/** A complex number shows as its magnitude. */
 function heatMap(tensor: Tensor): HTMLElement {
+  const read = reader(tensor);
+  const at = (n: number) => Number(read(n));
   const [rows, columns] = extents(tensor);
   const [height, width] = [Math.min(rows, MOST_PIXELS), Math.min(columns, MOST_PIXELS)];
   const values = Float64Array.from({ length: width * height }, (_, n) => {
@@ -82,7 +90,8 @@ function heatMap(tensor: Tensor): HTMLElement {
       Math.floor((Math.floor(n / width) * rows) / height),
       Math.floor(((n % width) * columns) / width),
     ];
-    return Number(elementAt(tensor, row * columns + column));
+    const index = row * columns + column;
+    return partsOf(tensor.dtype) === 1 ? at(index) : Math.hypot(at(2 * index), at(2 * index + 1));
   });
   const finite = values.filter(Number.isFinite);
   const [low, high] = [
