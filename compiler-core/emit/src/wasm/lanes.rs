@@ -211,7 +211,7 @@ impl Code {
     }
 
     /// Vectors of the given bytes, each of which is a vector and a place in it.
-    pub fn pick_bytes(&mut self, bytes: &[(&Local, u8)]) -> Vec<Local> {
+    fn pick_bytes(&mut self, bytes: &[(&Local, u8)]) -> Vec<Local> {
         let part = |bytes: &[(&Local, u8)]| {
             // Where each byte is in `gathered`, or `None` while it is still in another vector.
             let mut gathered = bytes[0].0.clone();

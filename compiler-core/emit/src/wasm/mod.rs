@@ -10,6 +10,7 @@
 mod code;
 mod convert;
 mod function;
+mod instructions;
 mod lanes;
 mod loops;
 mod memory;

@@ -3,10 +3,10 @@
 use davit_ir::DType::{self, *};
 use davit_ir::scalar::Comparison::*;
 use davit_ir::scalar::{Scalar, ScalarOp as Op};
-use wasm_encoder::Instruction::{self, *};
-use wasm_encoder::ValType;
+use wasm_encoder::{Instruction::*, ValType};
 
 use super::code::Code;
+use super::instructions::on_scalars;
 use super::lanes::{Held, value_type};
 
 impl Code {
@@ -36,7 +36,7 @@ impl Code {
             }
             Op::Min | Op::Max if !dtype.is_float() => {
                 let first_wins = Op::Compare(if op == Op::Min { Lt } else { Gt });
-                self.get(x).get(y).get(x).get(y).op(instruction(first_wins, dtype)).op(Select)
+                self.get(x).get(y).get(x).get(y).op(on_scalars(first_wins, dtype)).op(Select)
             }
             // These look at the bits above a narrow integer.
             Op::ShrLogical => self.get(x).extend(dtype.unsigned()).get(y).op(wide(I32ShrU, I64ShrU)),
@@ -45,8 +45,8 @@ impl Code {
             Op::Clz if dtype.bits() < 32 => {
                 self.get(x).extend(dtype.unsigned()).op(I32Clz).int((32 - dtype.bits()).into()).op(I32Sub)
             }
-            _ if operands.len() == 1 => self.get(x).op(instruction(op, dtype)),
-            _ => self.get(x).get(y).op(instruction(op, dtype)),
+            _ if operands.len() == 1 => self.get(x).op(on_scalars(op, dtype)),
+            _ => self.get(x).get(y).op(on_scalars(op, dtype)),
         };
         self.extend(result).keep_scalar(result)
     }
@@ -91,55 +91,5 @@ impl Code {
             (V::F64, V::F32) => F32DemoteF64,
             _ => Nop,
         })
-    }
-}
-
-/// For the ops that are one instruction.
-fn instruction(op: Op, dtype: DType) -> Instruction<'static> {
-    let by_sign = |signed, unsigned| if dtype.is_signed() { signed } else { unsigned };
-    let (narrow, wide) = match op {
-        _ if dtype.is_float() => float_instructions(op),
-        Op::Add => (I32Add, I64Add),
-        Op::Sub => (I32Sub, I64Sub),
-        Op::Mul => (I32Mul, I64Mul),
-        Op::Div => by_sign((I32DivS, I64DivS), (I32DivU, I64DivU)),
-        Op::Rem => by_sign((I32RemS, I64RemS), (I32RemU, I64RemU)),
-        Op::And => (I32And, I64And),
-        Op::Or => (I32Or, I64Or),
-        Op::Xor => (I32Xor, I64Xor),
-        Op::Shl => (I32Shl, I64Shl),
-        Op::Clz => (I32Clz, I64Clz),
-        Op::Compare(Eq) => (I32Eq, I64Eq),
-        Op::Compare(Ne) => (I32Ne, I64Ne),
-        Op::Compare(Lt) => by_sign((I32LtS, I64LtS), (I32LtU, I64LtU)),
-        Op::Compare(Le) => by_sign((I32LeS, I64LeS), (I32LeU, I64LeU)),
-        Op::Compare(Gt) => by_sign((I32GtS, I64GtS), (I32GtU, I64GtU)),
-        Op::Compare(Ge) => by_sign((I32GeS, I64GeS), (I32GeU, I64GeU)),
-        _ => unreachable!("`{op}` is no primitive on {dtype}"),
-    };
-    if dtype.bits() == 64 { wide } else { narrow }
-}
-
-fn float_instructions(op: Op) -> (Instruction<'static>, Instruction<'static>) {
-    match op {
-        Op::Neg => (F32Neg, F64Neg),
-        Op::Abs => (F32Abs, F64Abs),
-        Op::Add => (F32Add, F64Add),
-        Op::Sub => (F32Sub, F64Sub),
-        Op::Mul => (F32Mul, F64Mul),
-        Op::Div => (F32Div, F64Div),
-        Op::Min => (F32Min, F64Min),
-        Op::Max => (F32Max, F64Max),
-        Op::Floor => (F32Floor, F64Floor),
-        Op::Ceil => (F32Ceil, F64Ceil),
-        Op::RoundEven => (F32Nearest, F64Nearest),
-        Op::Sqrt => (F32Sqrt, F64Sqrt),
-        Op::Compare(Eq) => (F32Eq, F64Eq),
-        Op::Compare(Ne) => (F32Ne, F64Ne),
-        Op::Compare(Lt) => (F32Lt, F64Lt),
-        Op::Compare(Le) => (F32Le, F64Le),
-        Op::Compare(Gt) => (F32Gt, F64Gt),
-        Op::Compare(Ge) => (F32Ge, F64Ge),
-        _ => unreachable!("`{op}` is no primitive on floats"),
     }
 }

@@ -8,6 +8,7 @@ use wasm_encoder::Instruction::{self, *};
 
 use super::code::{Code, Local};
 use super::function::Translator;
+use super::instructions::on_vectors;
 use super::lanes::{Held, size};
 
 impl Translator<'_> {
@@ -98,8 +99,7 @@ impl Code {
                 Some(self.each_part(&operands, |code| code.op(V128Bitselect)))
             }
             _ => {
-                let instruction =
-                    if dtype.is_float() { float_instruction(op, dtype) } else { integer_instruction(op, dtype)? };
+                let instruction = on_vectors(op, dtype)?;
                 Some(self.each_part(operands, |code| code.op(instruction.clone())))
             }
         }
@@ -108,63 +108,4 @@ impl Code {
 
 fn by_float<'a>(dtype: DType, single: Instruction<'a>, double: Instruction<'a>) -> Instruction<'a> {
     if dtype == F32 { single } else { double }
-}
-
-fn float_instruction(op: Op, dtype: DType) -> Instruction<'static> {
-    let (single, double) = match op {
-        Op::Neg => (F32x4Neg, F64x2Neg),
-        Op::Abs => (F32x4Abs, F64x2Abs),
-        Op::Add => (F32x4Add, F64x2Add),
-        Op::Sub => (F32x4Sub, F64x2Sub),
-        Op::Mul => (F32x4Mul, F64x2Mul),
-        Op::Div => (F32x4Div, F64x2Div),
-        Op::Min => (F32x4Min, F64x2Min),
-        Op::Max => (F32x4Max, F64x2Max),
-        Op::Floor => (F32x4Floor, F64x2Floor),
-        Op::Ceil => (F32x4Ceil, F64x2Ceil),
-        Op::RoundEven => (F32x4Nearest, F64x2Nearest),
-        Op::Sqrt => (F32x4Sqrt, F64x2Sqrt),
-        Op::Compare(Eq) => (F32x4Eq, F64x2Eq),
-        Op::Compare(Ne) => (F32x4Ne, F64x2Ne),
-        Op::Compare(Lt) => (F32x4Lt, F64x2Lt),
-        Op::Compare(Le) => (F32x4Le, F64x2Le),
-        Op::Compare(Gt) => (F32x4Gt, F64x2Gt),
-        Op::Compare(Ge) => (F32x4Ge, F64x2Ge),
-        _ => unreachable!("`{op}` is no primitive on floats"),
-    };
-    by_float(dtype, single, double)
-}
-
-fn integer_instruction(op: Op, dtype: DType) -> Option<Instruction<'static>> {
-    // By the width of a lane, for as many widths as have the instruction.
-    let forms: &[Instruction] = match (op, dtype.is_signed()) {
-        (Op::Not, _) => return Some(V128Not),
-        (Op::And, _) => return Some(V128And),
-        (Op::Or, _) => return Some(V128Or),
-        (Op::Xor, _) => return Some(V128Xor),
-        (Op::Neg, _) => &[I8x16Neg, I16x8Neg, I32x4Neg, I64x2Neg],
-        (Op::Abs, true) => &[I8x16Abs, I16x8Abs, I32x4Abs, I64x2Abs],
-        (Op::Add, _) => &[I8x16Add, I16x8Add, I32x4Add, I64x2Add],
-        (Op::Sub, _) => &[I8x16Sub, I16x8Sub, I32x4Sub, I64x2Sub],
-        (Op::Mul, _) => {
-            return [I16x8Mul, I32x4Mul, I64x2Mul].get(size(dtype).ilog2().checked_sub(1)? as usize).cloned();
-        }
-        (Op::Popcount, _) => &[I8x16Popcnt],
-        (Op::Min, true) => &[I8x16MinS, I16x8MinS, I32x4MinS],
-        (Op::Min, false) => &[I8x16MinU, I16x8MinU, I32x4MinU],
-        (Op::Max, true) => &[I8x16MaxS, I16x8MaxS, I32x4MaxS],
-        (Op::Max, false) => &[I8x16MaxU, I16x8MaxU, I32x4MaxU],
-        (Op::Compare(Eq), _) => &[I8x16Eq, I16x8Eq, I32x4Eq, I64x2Eq],
-        (Op::Compare(Ne), _) => &[I8x16Ne, I16x8Ne, I32x4Ne, I64x2Ne],
-        (Op::Compare(Lt), true) => &[I8x16LtS, I16x8LtS, I32x4LtS, I64x2LtS],
-        (Op::Compare(Le), true) => &[I8x16LeS, I16x8LeS, I32x4LeS, I64x2LeS],
-        (Op::Compare(Gt), true) => &[I8x16GtS, I16x8GtS, I32x4GtS, I64x2GtS],
-        (Op::Compare(Ge), true) => &[I8x16GeS, I16x8GeS, I32x4GeS, I64x2GeS],
-        (Op::Compare(Lt), false) => &[I8x16LtU, I16x8LtU, I32x4LtU],
-        (Op::Compare(Le), false) => &[I8x16LeU, I16x8LeU, I32x4LeU],
-        (Op::Compare(Gt), false) => &[I8x16GtU, I16x8GtU, I32x4GtU],
-        (Op::Compare(Ge), false) => &[I8x16GeU, I16x8GeU, I32x4GeU],
-        _ => &[],
-    };
-    forms.get(size(dtype).ilog2() as usize).cloned()
 }
