@@ -19,7 +19,7 @@ pub struct Translator<'a> {
     /// What makes each value, but for the counters of loops.
     pub definitions: Vec<Option<&'a Expr>>,
     /// For each value, whether anything but a `Splat` reads it.
-    pub read_as_scalar: Vec<bool>,
+    read_as_scalar: Vec<bool>,
     /// The values that have been made and may still be read.
     pub values: Vec<Option<Held>>,
     variables: Vec<Held>,
@@ -89,6 +89,10 @@ impl Translator<'_> {
             Some(&Expr::Constant(scalar)) => Some(scalar),
             _ => None,
         }
+    }
+
+    pub fn is_only_splatted(&self, value: Value) -> bool {
+        self.kernel.ty(value).lanes == 1 && !self.read_as_scalar[value.0 as usize]
     }
 
     /// Pushes a scalar.
@@ -179,7 +183,7 @@ impl Translator<'_> {
             }
             Expr::Shuffle(_, _, chosen) => self.code.shuffle(&operands[0], &operands[1], chosen, ty),
             Expr::Any(_) => self.code.any(&operands[0]),
-            Expr::Load(address) if ty.lanes == 1 && !self.read_as_scalar[value.0 as usize] => self.load_splat(*address),
+            Expr::Load(address) if self.is_only_splatted(value) => self.load_splat(*address),
             Expr::Load(address) => self.load(*address, ty),
             Expr::Gather(address) => self.gather(*address, ty),
             Expr::Read(variable) => {

@@ -3,6 +3,8 @@
 //! An address that is linear in the counter becomes a pointer that steps along. A short innermost loop is unrolled,
 //! and its copies of the body reach ahead of the pointers by constant offsets.
 
+use std::collections::BTreeMap;
+
 use davit_ir::DType;
 use davit_ir::kernel::{Address, Expr, Memory, Statement, Value, walk};
 use davit_ir::scalar::ScalarOp;
@@ -13,34 +15,67 @@ use super::function::Translator;
 use super::lanes::Held;
 
 /// The most statements in an unrolled body, and the most copies.
-const UNROLLED_STATEMENTS: usize = 200;
+const UNROLLED_STATEMENTS: usize = 256;
 const MOST_COPIES: usize = 4;
 
-pub struct Pointer {
+/// About as many as the registers that V8 has to spare on x86-64.
+const MOST_POINTERS: usize = 8;
+
+/// The addresses that one pointer serves: those with this index, and with this offset if there is one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Stream {
     memory: Memory,
     index: Value,
-    pub local: Local,
+    offset: Option<u64>,
+}
+
+pub struct Pointer {
+    stream: Stream,
+    local: Local,
     /// How many bytes the address moves for each step of the counter.
     step: i64,
     /// How many bytes the current copy of the body is past `local`.
-    pub ahead: u64,
+    ahead: u64,
 }
 
 impl Pointer {
-    pub fn serves(&self, address: Address) -> bool {
-        (self.memory, self.index) == (address.memory, address.index)
+    /// If it serves the address, whose constant part is `constant` bytes: a local and what to add to it.
+    pub fn reach(&self, address: Address, constant: u64) -> Option<(Local, u64)> {
+        let Stream { memory, index, offset } = self.stream;
+        let serves =
+            (memory, index) == (address.memory, address.index) && offset.is_none_or(|own| own == address.offset);
+        serves.then(|| (self.local.clone(), self.ahead + if offset.is_some() { 0 } else { constant }))
     }
+}
+
+/// How many copies of the body are worth having in one turn.
+fn copies(body: &[Statement]) -> i64 {
+    let (mut statements, mut nests) = (0, false);
+    walk(body, &mut |statement| {
+        statements += 1;
+        nests |= matches!(statement, Statement::For { .. } | Statement::While { .. } | Statement::If { .. });
+    });
+    if nests { 1 } else { (UNROLLED_STATEMENTS / statements.max(1)).clamp(1, MOST_COPIES) as i64 }
 }
 
 impl Translator<'_> {
     pub fn counted_loop(&mut self, counter: Value, count: Value, body: &[Statement]) {
-        let pointers = self.start_pointers(counter, body);
+        let known = self.as_constant(count).map(|count| count.to_int() as i64);
+        let mut streams = self.streams(counter, body, false);
+        // An offset cannot be negative.
+        let copies = if known.is_none() || streams.values().any(|&slope| slope < 0) { 1 } else { copies(body) };
+        // V8 spends an instruction on each distinct offset of a splatting load. If every row of a tile has its own
+        // pointer, all the rows have the same few offsets.
+        if copies > 2 {
+            streams =
+                Some(self.streams(counter, body, true)).filter(|apart| apart.len() <= MOST_POINTERS).unwrap_or(streams);
+        }
+        let pointers = streams.into_iter().map(|(stream, slope)| self.start_pointer(stream, slope, counter)).collect();
         let outer = std::mem::replace(&mut self.pointers, pointers);
         let local = self.code.int(0).keep(ValType::I32);
         self.values[counter.0 as usize] = Some(Held::scalar(DType::I32, local.clone()));
-        match self.as_constant(count).map(|count| count.to_int() as i64) {
+        match known {
             Some(count) => {
-                let copies = self.copies(body);
                 let looped = if count < 2 * copies { 0 } else { count / copies * copies };
                 if looped > 0 {
                     self.code.op(Loop(BlockType::Empty));
@@ -59,17 +94,6 @@ impl Translator<'_> {
         self.pointers = outer;
     }
 
-    fn copies(&self, body: &[Statement]) -> i64 {
-        let (mut statements, mut nests) = (0, false);
-        walk(body, &mut |statement| {
-            statements += 1;
-            nests |= matches!(statement, Statement::For { .. } | Statement::While { .. } | Statement::If { .. });
-        });
-        // An offset cannot be negative.
-        let backward = self.pointers.iter().any(|pointer| pointer.step < 0);
-        if nests || backward { 1 } else { (UNROLLED_STATEMENTS / statements.max(1)).clamp(1, MOST_COPIES) as i64 }
-    }
-
     /// Runs the body `copies` times in a row, and advances the counter and the pointers past them.
     fn steps(&mut self, counter: &Local, copies: i64, body: &[Statement]) {
         for copy in 0..copies {
@@ -82,21 +106,29 @@ impl Translator<'_> {
         }
     }
 
-    fn start_pointers(&mut self, counter: Value, body: &[Statement]) -> Vec<Pointer> {
-        let mut pointers: Vec<Pointer> = Vec::new();
-        for statement in body {
-            if let Statement::Let(_, Expr::Load(address)) | Statement::Store(address, _) = *statement
-                && !pointers.iter().any(|pointer| pointer.serves(address))
-                && let Some(step) = self.slope(address.index, counter, 0)
-            {
-                let Address { memory, index, .. } = address;
-                self.push_start(index, counter);
-                let local = self.index_to_address(memory).keep(ValType::I32);
-                let step = i64::from(step) * self.element_size(memory) as i64;
-                pointers.push(Pointer { memory, index, local, step, ahead: 0 });
-            }
+    /// The body's accesses that are linear in the counter, with their slopes. Splatted loads may be kept `apart`.
+    fn streams(&self, counter: Value, body: &[Statement], apart: bool) -> BTreeMap<Stream, i32> {
+        let stream = |statement: &Statement| {
+            let (Address { memory, index, offset }, alone) = match *statement {
+                Statement::Let(value, Expr::Load(address)) => (address, apart && self.is_only_splatted(value)),
+                Statement::Store(address, _) => (address, false),
+                _ => return None,
+            };
+            Some((Stream { memory, index, offset: alone.then_some(offset) }, self.slope(index, counter, 0)?))
+        };
+        body.iter().filter_map(stream).collect()
+    }
+
+    fn start_pointer(&mut self, stream: Stream, slope: i32, counter: Value) -> Pointer {
+        let Stream { memory, index, offset } = stream;
+        self.push_start(index, counter);
+        self.index_to_address(memory);
+        if let Some(offset) = offset {
+            let constant = self.constant_offset(Address { memory, index, offset });
+            self.code.int(constant as i64).op(I32Add);
         }
-        pointers
+        let step = i64::from(slope) * self.element_size(memory) as i64;
+        Pointer { stream, local: self.code.keep(ValType::I32), step, ahead: 0 }
     }
 
     /// How much `value` grows for each step of the counter, if that is a constant. It is asked before the loop.

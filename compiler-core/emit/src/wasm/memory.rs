@@ -66,7 +66,7 @@ impl Translator<'_> {
         self.code.int(shift.into()).op(I32Shl).get(base).op(I32Add)
     }
 
-    fn constant_offset(&self, Address { memory, offset, .. }: Address) -> u64 {
+    pub fn constant_offset(&self, Address { memory, offset, .. }: Address) -> u64 {
         let start = if let Memory::Local(number) = memory { self.kernel.local_offset(number as usize) } else { 0 };
         start + offset * self.element_size(memory) as u64
     }
@@ -74,8 +74,8 @@ impl Translator<'_> {
     /// A local and a constant, whose sum is the address.
     fn place(&mut self, address: Address) -> (Local, u64) {
         let offset = self.constant_offset(address);
-        if let Some(pointer) = self.pointers.iter().find(|pointer| pointer.serves(address)) {
-            return (pointer.local.clone(), offset + pointer.ahead);
+        if let Some(place) = self.pointers.iter().find_map(|pointer| pointer.reach(address, offset)) {
+            return place;
         }
         self.push(address.index);
         (self.index_to_address(address.memory).keep(ValType::I32), offset)
