@@ -1,9 +1,9 @@
 //! Finds the loops whose number of turns no input can change, as that of a `scan` or of most `fori_loop`s.
 //!
-//! A GPU's host can then queue every turn at once, and need not stop to read each test. This runs the stages that
-//! compute single numbers from constants, and takes all else as unknown.
+//! The host of a shader can then queue every turn at once, and need not stop to read each test. This runs the stages
+//! that compute single numbers from constants, and takes all else as unknown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::flow::{BufferId, Dispatch, Expr, Kind, Memory, Program, Step};
 use davit_ir::hal::{self, Command};
@@ -35,50 +35,92 @@ struct Counter<'a> {
     found: Vec<Option<u64>>,
 }
 
-impl Counter<'_> {
+impl<'a> Counter<'a> {
     /// Within a loop, only what no turn writes is known from before it.
-    fn survey(&mut self, steps: &[Step], known: &mut Known) {
+    fn survey(&mut self, steps: &'a [Step], known: &mut Known) {
         for step in steps {
             match step {
                 Step::While { test, flag, body } => {
-                    let turns = self.turns(test, *flag, body, known.clone());
-                    self.run(step, known, false);
+                    let before = known.clone();
+                    self.effect(step).apply(known);
                     let mut inside = known.clone();
                     self.survey(test, &mut inside);
-                    self.found.push(turns);
+                    let place = self.found.len();
+                    self.found.push(None);
+                    // Inner loops turn most often, so they have the first call on the budget.
                     self.survey(body, &mut inside);
+                    self.found[place] = self.turns(test, *flag, body, before);
                 }
                 Step::Case { branches, .. } => {
                     self.found.push(None);
                     branches.iter().for_each(|branch| self.survey(branch, &mut known.clone()));
-                    self.run(step, known, false);
+                    self.effect(step).apply(known);
                 }
-                _ => self.run(step, known, true),
+                _ => self.effect(step).apply(known),
             }
         }
     }
 
-    fn turns(&mut self, test: &[Step], flag: BufferId, body: &[Step], mut known: Known) -> Option<u64> {
+    fn turns(&mut self, test: &'a [Step], flag: BufferId, body: &'a [Step], mut known: Known) -> Option<u64> {
+        let [test, body] = [test, body].map(|steps| steps.iter().map(|step| self.effect(step)).collect::<Vec<_>>());
         for turns in 0.. {
             self.budget = self.budget.checked_sub((test.len() + body.len() + 1) as u64)?;
-            test.iter().for_each(|step| self.run(step, &mut known, true));
+            test.iter().for_each(|effect| effect.apply(&mut known));
             if known.get(&flag)?.bits() == 0 {
                 return Some(turns);
             }
-            body.iter().for_each(|step| self.run(step, &mut known, true));
+            body.iter().for_each(|effect| effect.apply(&mut known));
         }
         None
     }
 
-    /// Unless the step `surely` runs, and just once, what it writes becomes unknown.
-    fn run(&self, step: &Step, known: &mut Known, surely: bool) {
+    fn effect(&self, step: &'a Step) -> Effect<'a> {
         match step {
-            Step::Call { dispatch, bindings, .. } => {
-                call(&self.flow.dispatches[*dispatch as usize], bindings, known, surely)
+            Step::Call { dispatch, bindings, .. } => Effect::Call(&self.flow.dispatches[*dispatch as usize], bindings),
+            &Step::Copy { from, to } => Effect::Copy { from, to },
+            Step::While { .. } | Step::Case { .. } => Effect::Forget(self.written(step)),
+        }
+    }
+
+    /// The buffers that a step may write.
+    fn written(&self, step: &Step) -> BTreeSet<BufferId> {
+        let (mut steps, mut written) = (vec![step], BTreeSet::new());
+        while let Some(step) = steps.pop() {
+            match step {
+                Step::Call { dispatch, bindings, .. } => {
+                    for store in self.flow.dispatches[*dispatch as usize].stages.iter().flat_map(|stage| &stage.stores)
+                    {
+                        if let Memory::Binding(number) = store.to.memory {
+                            written.insert(bindings[number as usize]);
+                        }
+                    }
+                }
+                Step::Copy { to, .. } => _ = written.insert(*to),
+                Step::While { test, body, .. } => steps.extend(test.iter().chain(body)),
+                Step::Case { branches, .. } => steps.extend(branches.iter().flatten()),
             }
-            Step::Copy { from, to } => set(known, *to, known.get(from).copied().filter(|_| surely)),
-            Step::While { test, body, .. } => test.iter().chain(body).for_each(|inner| self.run(inner, known, false)),
-            Step::Case { branches, .. } => branches.iter().flatten().for_each(|inner| self.run(inner, known, false)),
+        }
+        written
+    }
+}
+
+/// What a step does to the known numbers.
+enum Effect<'a> {
+    Call(&'a Dispatch, &'a [BufferId]),
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
+    /// A loop or a case may write these any number of times.
+    Forget(BTreeSet<BufferId>),
+}
+
+impl Effect<'_> {
+    fn apply(&self, known: &mut Known) {
+        match self {
+            Effect::Call(dispatch, bindings) => call(dispatch, bindings, known),
+            Effect::Copy { from, to } => set(known, *to, known.get(from).copied()),
+            Effect::Forget(written) => known.retain(|id, _| !written.contains(id)),
         }
     }
 }
@@ -90,13 +132,13 @@ fn set<Key: Ord>(known: &mut BTreeMap<Key, Scalar>, key: Key, value: Option<Scal
     };
 }
 
-fn call(dispatch: &Dispatch, bindings: &[BufferId], known: &mut Known, surely: bool) {
+fn call(dispatch: &Dispatch, bindings: &[BufferId], known: &mut Known) {
     let bound = (0..).map(Memory::Binding).zip(bindings);
     let mut held: BTreeMap<Memory, Scalar> =
         bound.clone().filter_map(|(memory, id)| Some((memory, *known.get(id)?))).collect();
     for stage in &dispatch.stages {
         let mut values: Vec<Option<Scalar>> = Vec::new();
-        for expr in stage.exprs.iter().filter(|_| surely && stage.kind == Kind::Map && stage.points() == 1) {
+        for expr in stage.exprs.iter().filter(|_| stage.kind == Kind::Map && stage.points() == 1) {
             let value = match expr {
                 Expr::Constant(scalar) => Some(*scalar),
                 Expr::Load(access) => held.get(&access.memory).copied(),

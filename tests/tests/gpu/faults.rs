@@ -89,6 +89,7 @@ fn nested_loops(turns: &str) -> String {
            %zero = stablehlo.constant dense<0> : tensor<i32>
            %one = stablehlo.constant dense<1> : tensor<i32>
            %three = stablehlo.constant dense<3> : tensor<i32>
+           %many = stablehlo.constant dense<1000000> : tensor<i32>
            {outer}
            return %a#1 : tensor<i32>
          }}"
@@ -103,6 +104,14 @@ fn only_a_loop_that_data_steers_cuts_a_submission() {
         assert_says(&printed, &[result]);
         assert_eq!(folder.read("calls.log").iter().filter(|&&letter| letter == b'S').count(), submissions);
     }
+}
+
+#[test]
+fn a_loop_too_long_to_count_leaves_its_inner_loop_counted() {
+    let folder = folder_with(&nested_loops("%many"));
+    ending(0, &mut folder.command("compile model.mlir --target webgpu -o model.dvm"));
+    let module = String::from_utf8_lossy(&folder.read("model.dvm")).into_owned();
+    assert_says(&module, &["\"turns\":3"]);
 }
 
 #[test]

@@ -67,6 +67,27 @@ fn a_sort_may_have_more_arrays_than_a_kernel_has_bindings() {
 }
 
 #[test]
+fn a_sort_of_hundreds_of_arrays_compiles() {
+    let list = |item: &dyn Fn(usize) -> String| (0..500).map(item).collect::<Vec<_>>().join(", ");
+    let (types, results) = (list(&|_| "tensor<8xi32>".into()), list(&|n| format!("%r#{n}")));
+    let program = format!(
+        "func.func @main({}) -> ({types}) {{
+           %r:500 = \"stablehlo.sort\"({}) <{{dimension = 0 : i64}}> ({{
+             ^bb0({}):
+               %less = stablehlo.compare LT, %a0, %b0 : (tensor<i32>, tensor<i32>) -> tensor<i1>
+               stablehlo.return %less : tensor<i1>
+           }}) : ({types}) -> ({types})
+           return {results} : {types}
+         }}",
+        list(&|n| format!("%x{n}: tensor<8xi32>")),
+        list(&|n| format!("%x{n}")),
+        list(&|n| format!("%a{n}: tensor<i32>, %b{n}: tensor<i32>")),
+    );
+    let printed = ending(0, &mut folder_with(&program).command("compile model.mlir --target webgpu --emit wgsl"));
+    assert!((1..=8).contains(&printed.matches("var<storage").count()));
+}
+
+#[test]
 fn kernels_may_together_exceed_the_workgroup_memory_of_one() {
     let sorts = (0..5).map(|n| programs::argsort([1, 900 + n]).replace("@main", &format!("@sort{n}")));
     let folder = folder_with(&sorts.collect::<String>());

@@ -12,9 +12,9 @@ const WORD: f64 = (1u64 << 32) as f64;
 
 /// Both words are `U32`, whatever the sign.
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
-    pub low: Term<'a>,
-    pub high: Term<'a>,
+struct Pair<'a> {
+    low: Term<'a>,
+    high: Term<'a>,
 }
 
 /// A primitive whose last operand or whose result is a pair. `words` are those of all operands, in order.

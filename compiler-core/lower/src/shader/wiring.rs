@@ -3,8 +3,10 @@
 //! A tensor that exceeds a page takes a binding for each. If that leaves too many, as it must for a sort of nine
 //! arrays, the smallest tensors travel in a bundle: copies around the dispatch gather them in the arena.
 
+use std::collections::BTreeSet;
+
 use davit_ir::hal::{BINDING_ALIGNMENT, Command, Function, Pool, Slot};
-use davit_ir::kernel::{Array, Kernel, Memory};
+use davit_ir::kernel::{Address, Array, Kernel, Memory, Statement, walk};
 use davit_ir::machine::Shader;
 use davit_ir::{Diagnostic, Result};
 
@@ -29,10 +31,17 @@ pub struct Member {
 
 impl Wiring {
     pub fn of(kernel: &Kernel, shader: &Shader) -> Result<Wiring> {
-        let written: Vec<bool> = (0..kernel.bindings.len()).map(|n| kernel.writes(Memory::Binding(n as u32))).collect();
+        let mut written = vec![false; kernel.bindings.len()];
+        walk(&kernel.body, &mut |statement| {
+            if let Statement::Store(Address { memory: Memory::Binding(number), .. }, _) = *statement {
+                written[number as usize] = true;
+            }
+        });
         let mut cheapest: Vec<usize> = (0..written.len()).collect();
         cheapest.sort_by_key(|&n| kernel.bindings[n].bytes() << u32::from(written[n]));
-        let mut choices = (0..=cheapest.len()).map(|count| Wiring::bundling(kernel, &written, &cheapest[..count]));
+        // Each tensor that is left out takes a binding.
+        let fewest = cheapest.len().saturating_sub(shader.bindings as usize);
+        let mut choices = (fewest..=cheapest.len()).map(|count| Wiring::bundling(kernel, &written, &cheapest[..count]));
         let bindings = |wiring: &Wiring| -> u64 {
             wiring.groups.iter().map(|group| group.array.bytes().div_ceil(shader.page_bytes).max(1)).sum()
         };
@@ -47,6 +56,7 @@ impl Wiring {
     }
 
     fn bundling(kernel: &Kernel, written: &[bool], bundled: &[usize]) -> Wiring {
+        let bundled: BTreeSet<usize> = bundled.iter().copied().collect();
         let mut groups: Vec<Group> = Vec::new();
         for (binding, &array) in kernel.bindings.iter().enumerate() {
             let size = array.dtype.bytes();
