@@ -11,12 +11,14 @@ mod onnx;
 mod outline;
 mod request;
 mod stablehlo;
+mod unsupported;
 
 use davit_ir::{Result, Sources};
-pub use onnx::{Survey, UnsupportedOp, supported_ops, survey};
+pub use onnx::{Survey, supported_ops, survey};
 pub use outline::{OpenPort, OpenType, Outline};
 pub use request::{GivenInput, Imported, Request, Source, Weight, WeightFile};
 pub use stablehlo::supported_ops as supported_stablehlo_ops;
+pub use unsupported::UnsupportedOp;
 
 /// Imports the model that `request` names. Large constants are not read, and stay in their sources.
 pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {

@@ -71,5 +71,19 @@ fn a_function_takes_its_callers_attributes_or_its_defaults() {
 
 #[test]
 fn recursion_is_refused() {
-    assert!(import(with_ramp(&CALLS, "out = own.Ramp in")).unwrap_err().message.contains("recurse"));
+    let message = import(with_ramp(&CALLS, "out = own.Ramp in")).unwrap_err().message;
+    assert!(message.contains("recurse") && message.len() < 200, "{message}");
+}
+
+#[test]
+fn branches_nest_as_deeply_as_the_limit() {
+    let around =
+        |inner| node("y = If c").with_graph("then_branch", inner).with_graph("else_branch", graph(&[], &[], "x"));
+    let nested = |depth| {
+        let inner =
+            (1..depth).fold(graph(&[], &["y = Neg x"], "y"), |inner, _| graph(&[], &[], "y").bytes(1, around(inner)));
+        import(model(21, graph(&["x: i8", "c: bool"], &[], "y").bytes(1, around(inner))))
+    };
+    assert_eq!(davit_interp::run(&nested(256).unwrap(), 0, &[], &[&[1], &[1]]).unwrap(), [[255]]);
+    assert_eq!(nested(257).unwrap_err().message, "graphs nest deeper than the limit of 256");
 }

@@ -3,7 +3,6 @@
 use expect_test::expect;
 
 use crate::support::{import, taking};
-use crate::write::{graph, model, node};
 
 const INPUTS: [&str; 2] = ["2x2xf32=1,2,3,4", "3xi64=1,2,3"];
 
@@ -46,11 +45,4 @@ fn a_file_that_is_cut_anywhere_is_refused() {
     for length in 2..file.len() {
         assert!(import(&file[..length]).unwrap_err().message.contains("truncated"), "at {length}");
     }
-}
-
-#[test]
-fn graphs_cannot_nest_without_end() {
-    let nest = |inner, _| graph(&[], &[], "y").bytes(1, node("y = If c").with_graph("then_branch", inner));
-    let error = import(model(21, (0..1000).fold(graph(&[], &[], "y"), nest))).unwrap_err();
-    assert!(error.message.contains("nest deeper"), "{error}");
 }

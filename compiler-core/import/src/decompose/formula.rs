@@ -2,8 +2,8 @@
 
 use std::cell::{OnceCell, RefCell};
 
+use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{self, *};
-use davit_ir::scalar::{Comparison, Scalar};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Diagnostic, Result, ensure};
 
@@ -60,29 +60,7 @@ pub struct Expr<'a> {
     value: Value,
 }
 
-/// An expression, or a number that takes its type and shape from the expression beside it.
-pub trait Operand<'a> {
-    fn beside(self, other: Expr<'a>) -> Expr<'a>;
-}
-
-impl<'a> Operand<'a> for Expr<'a> {
-    fn beside(self, _: Expr<'a>) -> Expr<'a> {
-        self
-    }
-}
-
-impl<'a> Operand<'a> for f64 {
-    fn beside(self, other: Expr<'a>) -> Expr<'a> {
-        other.splat(Scalar::float(other.dtype(), self))
-    }
-}
-
-/// Wraps to an integer type.
-impl<'a> Operand<'a> for i128 {
-    fn beside(self, other: Expr<'a>) -> Expr<'a> {
-        other.splat(Scalar::int(other.dtype(), self))
-    }
-}
+davit_ir::notation!(Expr, i128);
 
 impl<'a> Expr<'a> {
     fn build(self, make: &dyn Fn(&mut Builder) -> Result<Value>) -> Expr<'a> {
@@ -90,7 +68,12 @@ impl<'a> Expr<'a> {
         Expr { value: made.map_err(|error| self.context.error.set(error)).unwrap_or(self.value), ..self }
     }
 
-    fn splat(self, value: Scalar) -> Expr<'a> {
+    fn apply(op: ScalarOp, operands: &[Expr<'a>]) -> Expr<'a> {
+        let values: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
+        operands[operands.len() - 1].build(&|b| b.apply(op, &values))
+    }
+
+    fn constant(self, value: Scalar) -> Expr<'a> {
         self.build(&|b| b.splat(value, &b.shape(self.value)))
     }
 
@@ -108,29 +91,6 @@ impl<'a> Expr<'a> {
         if self.dtype() == DType::F64 { double } else { single }
     }
 
-    pub fn unary(self, op: ScalarOp) -> Expr<'a> {
-        self.build(&|b| b.apply(op, &[self.value]))
-    }
-
-    pub fn binary(self, op: ScalarOp, other: impl Operand<'a>) -> Expr<'a> {
-        let operands = [self.value, other.beside(self).value];
-        self.build(&|b| b.apply(op, &operands))
-    }
-
-    /// This value, but `other` where `condition` holds.
-    pub fn unless(self, condition: Expr<'a>, other: impl Operand<'a>) -> Expr<'a> {
-        let operands = [condition.value, other.beside(self).value, self.value];
-        self.build(&|b| b.apply(Select, &operands))
-    }
-
-    pub fn convert(self, to: DType) -> Expr<'a> {
-        self.unary(Convert(to))
-    }
-
-    pub fn bitcast(self, to: DType) -> Expr<'a> {
-        self.unary(Bitcast(to))
-    }
-
     pub fn is_nan(self) -> Expr<'a> {
         self.ne(self)
     }
@@ -143,7 +103,7 @@ impl<'a> Expr<'a> {
 }
 
 macro_rules! methods {
-    (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:expr),*) => {
+    (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
         impl<'a> Expr<'a> {
             $(pub fn $unary(self) -> Expr<'a> { self.unary($unary_op) })*
             $(pub fn $binary(self, other: impl Operand<'a>) -> Expr<'a> { self.binary($binary_op, other) })*
@@ -152,33 +112,6 @@ macro_rules! methods {
 }
 
 methods! {
-    unary: abs Abs, floor Floor, round RoundEven, sqrt Sqrt, exp Exp, expm1 Expm1, log Log, log1p Log1p;
-    binary: min Min, max Max, pow Pow, atan2 Atan2,
-        eq Compare(Comparison::Eq), ne Compare(Comparison::Ne), lt Compare(Comparison::Lt),
-        le Compare(Comparison::Le), gt Compare(Comparison::Gt), ge Compare(Comparison::Ge)
-}
-
-macro_rules! operators {
-    ($($name:ident $method:ident $op:ident),*) => {$(
-        impl<'a, T: Operand<'a>> std::ops::$name<T> for Expr<'a> {
-            type Output = Expr<'a>;
-            fn $method(self, other: T) -> Expr<'a> { self.binary($op, other) }
-        }
-        impl<'a> std::ops::$name<Expr<'a>> for f64 {
-            type Output = Expr<'a>;
-            fn $method(self, other: Expr<'a>) -> Expr<'a> { other.like(self).binary($op, other) }
-        }
-    )*};
-}
-
-operators! {
-    Add add Add, Sub sub Sub, Mul mul Mul, Div div Div,
-    BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr ShrLogical
-}
-
-impl<'a> std::ops::Neg for Expr<'a> {
-    type Output = Expr<'a>;
-    fn neg(self) -> Expr<'a> {
-        self.unary(Neg)
-    }
+    unary: floor Floor, round RoundEven, sqrt Sqrt, exp Exp, expm1 Expm1, log Log, log1p Log1p;
+    binary: min Min, max Max, pow Pow, atan2 Atan2
 }

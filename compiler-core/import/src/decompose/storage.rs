@@ -2,7 +2,7 @@
 //!
 //! Within a program a complex tensor is two tensors, a minifloat is its code, and a short integer is in its range.
 
-use davit_ir::element::{Minifloat, Specials};
+use davit_ir::minifloat::{Minifloat, Specials};
 use davit_ir::scalar::ScalarOp::ShrArithmetic;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Element, Result};

@@ -3,17 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use davit_ir::tensor::{Builder, Value};
-use davit_ir::{Diagnostic, Location, Result, Sources, ensure};
+use davit_ir::tensor::{Builder, MAX_DEPTH, Value};
+use davit_ir::{Diagnostic, Fault, Location, Result, Sources, ensure};
 
 use super::site::Site;
-use super::syntax::{Attribute, Function, Graph, MAX_NESTING, Model, Node, Tensor};
+use super::syntax::{Attribute, Function, Graph, Model, Node, Tensor};
 use super::{ops, tensors};
 use crate::Request;
 use crate::decompose::quantized::Quantized;
 
 /// Functions that each call the next twice would otherwise never finish.
 const MAX_NODES: u32 = 1 << 20;
+
+/// How many of the nodes that lead to a limit are named. Recursion would name hundreds.
+const NAMED_LEVELS: usize = 3;
 
 /// What the nodes of one entry point share.
 pub struct Context<'a> {
@@ -73,10 +76,10 @@ impl<'a> Scope<'a> {
     }
 
     fn inline(mut self, b: &mut Builder, graph: &'a Graph, arguments: &[Option<Value>]) -> Result<Vec<Value>> {
-        self.depth += 1;
-        if self.depth > MAX_NESTING {
-            return Err(Diagnostic::limit(format!("calls recurse, or nest deeper than the limit of {MAX_NESTING}")));
+        if self.depth > MAX_DEPTH {
+            return Err(Diagnostic::limit(format!("calls recurse, or nest deeper than the limit of {MAX_DEPTH}")));
         }
+        self.depth += 1;
         for tensor in &graph.initializers {
             let within = |error: Diagnostic| error.within(format!("the initializer `{}`", tensor.name));
             self.values.insert(&tensor.name, Some(self.context.constant(b, tensor).map_err(within)?));
@@ -88,7 +91,10 @@ impl<'a> Scope<'a> {
             if self.depth == 1 {
                 b.location = Location { line: number, column: 0 };
             }
-            let results = self.node(b, node).map_err(|error| error.within(node.label()))?;
+            let results = self.node(b, node).map_err(|error| match error.fault {
+                Fault::Limit if self.depth > NAMED_LEVELS => error,
+                _ => error.within(node.label()),
+            })?;
             self.values.extend(node.outputs.iter().map(String::as_str).zip(results.into_iter().map(Some)));
         }
         let missing = |name| Diagnostic::invalid(format!("the output `{name}` has no value"));

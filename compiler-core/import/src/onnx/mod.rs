@@ -14,7 +14,6 @@ mod tensors;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::slice;
 
 use davit_ir::tensor::Builder;
@@ -22,17 +21,14 @@ use davit_ir::text::list;
 use davit_ir::{Diagnostic, Element, Location, Result, SourceId, Sources, ensure};
 use inline::Context;
 pub use ops::supported_ops;
-pub use survey::{Survey, UnsupportedOp};
-use syntax::{Dim, Model, Port};
+pub use survey::Survey;
+use syntax::{Dim, Model, OPSETS, Port};
 
 use crate::bind::{Binder, Binding, Input, few, positions};
 use crate::data::load_if_scalar;
 use crate::declared::Declared;
 use crate::request::Boundary;
 use crate::{Imported, OpenPort, Outline, Request};
-
-/// Before 7, ops broadcast by other rules. A later version may change what an op means.
-const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// The ops that have meant the same since opset 1. A model of only these may have any earlier opset.
 const UNCHANGED: [&str; 11] =

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use davit_ir::tensor::MAX_DEPTH;
 use davit_ir::{Diagnostic, Result, SourceId, Sources, ensure};
 
-use super::OPSETS;
-use super::syntax::{Attribute, Dim, External, Function, Graph, MAX_NESTING, Model, Node, Port, Tensor};
+use super::syntax::{Attribute, Dim, External, Function, Graph, Model, Node, OPSETS, Port, Tensor};
 use super::wire::{Reader, Span};
 
 pub fn model(sources: &dyn Sources, source: SourceId, length: u64) -> Result<Model> {
@@ -83,8 +83,8 @@ fn function(r: &mut Reader, message: Span) -> Result<(String, Function)> {
 }
 
 fn graph(r: &mut Reader, message: Span, depth: usize) -> Result<Graph> {
-    if depth > MAX_NESTING {
-        return Err(Diagnostic::limit(format!("graphs nest deeper than the limit of {MAX_NESTING}")));
+    if depth > MAX_DEPTH {
+        return Err(Diagnostic::limit(format!("graphs nest deeper than the limit of {MAX_DEPTH}")));
     }
     let mut graph = Graph::default();
     r.fields(message, &mut |r, number, payload| {

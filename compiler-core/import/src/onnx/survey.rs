@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::syntax::{Dim, Model, Port};
 use super::{ops, tensors};
+use crate::UnsupportedOp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
@@ -24,23 +25,6 @@ pub struct Survey {
     pub files: Vec<String>,
     /// The op and the name of each node of the main graph. A location's line counts these from 1, and its column is 0.
     pub nodes: Vec<(String, String)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct UnsupportedOp {
-    pub op: String,
-    pub nodes: u64,
-    /// Where it first occurs: a node's name in quotes, or a line.
-    pub first: String,
-}
-
-impl std::fmt::Display for UnsupportedOp {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let UnsupportedOp { op, nodes, first } = self;
-        let more = if *nodes > 1 { format!(" and {} more", nodes - 1) } else { String::new() };
-        let reason = if ops::DATA_DEPENDENT.contains(&&op[..]) { "; its result's shape depends on data" } else { "" };
-        write!(f, "{op} (at {first}{more}{reason})")
-    }
 }
 
 pub fn survey(model: &Model) -> Survey {

@@ -1,11 +1,12 @@
 //! The parts of an ONNX file that decide its results. [`parse`](super::parse) fills them in.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::wire::Span;
 
-/// How deeply graphs and function calls may nest. Each level takes several frames of the stack.
-pub const MAX_NESTING: usize = 48;
+/// Before 7, ops broadcast by other rules. A later version may change what an op means.
+pub const OPSETS: RangeInclusive<i64> = 7..=29;
 
 #[derive(Default)]
 pub struct Model {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_ir::tensor::{Builder, MAX_DEPTH};
+use davit_ir::tensor::{Builder, check_depth};
 use davit_ir::{Diagnostic, Result};
 
 use super::syntax::{Attribute, Elements, Module, Operation, Region};
@@ -34,13 +34,6 @@ pub fn check_progress(b: &Builder, depth: usize) -> Result<()> {
         return Err(Diagnostic::limit(format!("the program decomposes into more ops than the limit of {MAX_VALUES}")));
     }
     check_depth(depth)
-}
-
-fn check_depth(depth: usize) -> Result<()> {
-    if depth > MAX_DEPTH {
-        return Err(Diagnostic::limit(format!("calls and regions nest deeper than the limit of {MAX_DEPTH}")));
-    }
-    Ok(())
 }
 
 fn weight(op: &Operation) -> usize {

@@ -3,20 +3,14 @@
 use davit_ir::scalar::{Lambda, Scalar};
 use davit_ir::tensor::{Builder, Op, Value};
 use davit_ir::text::list;
-use davit_ir::{DType, Diagnostic, Element, Fault, Result, Sources, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Element, Fault, Result, TensorType, ensure};
 
 use super::calls::check_progress;
-use super::ops::{self, Site};
-use super::syntax::{Function, Module, Operation, Region};
+use super::ops::{self, Context, Site};
+use super::syntax::{Function, Operation, Region};
 use crate::declared::Declared;
 use crate::decompose::formula::formula;
 use crate::decompose::ordering::SliceLoop;
-
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub module: &'a Module<'a>,
-    pub sources: &'a dyn Sources,
-}
 
 impl<'a> Context<'a> {
     /// Inlines a function whose calls have been [checked](super::calls::check).
@@ -42,10 +36,6 @@ struct Frame<'a> {
     /// By slot. The parser has seen to it that each is set before it is read.
     values: Vec<Value>,
     depth: usize,
-}
-
-fn types(b: &Builder, values: &[Value]) -> Vec<TensorType> {
-    values.iter().map(|&value| b.ty(value).clone()).collect()
 }
 
 /// The types of values as the model would spell them, where they are stored as the `declared` ones are.
@@ -177,7 +167,7 @@ impl<'a> Frame<'a> {
             changing.iter().zip(part).for_each(|(&n, &value)| state[n] = value);
             state
         };
-        let types = types(b, &part_of(first));
+        let types = b.types(&part_of(first));
         let condition = b.block(&types, |b, part| self.region(b, condition, &whole(part)))?;
         let body = b.block(&types, |b, part| Ok(part_of(&self.region(b, body, &whole(part))?)))?;
         Ok(whole(&b.op(Op::While { condition, body }, &part_of(first))?))

@@ -18,7 +18,7 @@ pub use catalog::supported_ops;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{join, list, unescape};
 use davit_ir::{Constant, Diagnostic, Fault, Result, Sources, TensorType};
-use inline::Context;
+use ops::Context;
 use source::Source;
 use syntax::{Function, Module, Place, Port, Slot};
 

@@ -14,8 +14,11 @@ const KEPT_DIGITS: u64 = 1040;
 /// Read at once: small enough to stay in the cache while it is scanned.
 const CHUNK: u64 = 1 << 18;
 
-/// The most text in memory.
-const MAX_TEXT: usize = 1 << 30;
+/// The longest text. In the core, no allocation can reach 2 GiB.
+const MAX_BYTES: u64 = 2_000_000_000;
+
+/// Text that outgrows this gets room for the rest of the file at once. Doubling would fill the core's memory.
+const DOUBLED_BYTES: usize = 64 << 20;
 
 const OPENING: &[u8] = b"\"0x";
 
@@ -42,6 +45,10 @@ pub struct Blob {
 
 impl Source {
     pub fn load(sources: &dyn Sources, id: SourceId, length: u64) -> Result<Source> {
+        if length > MAX_BYTES {
+            let message = format!("the text has {length} bytes, which exceeds the limit of 2 GB");
+            return Err(Diagnostic::limit(message).help("pass the weights as arguments, and bind them with --weights"));
+        }
         let mark = read(sources, id, 0, length.min(3))? == "\u{feff}".as_bytes();
         let (text, cut) = scan(sources, id, if mark { 3 } else { 0 }, length)?;
         Ok(Source { text, id, cut })
@@ -67,6 +74,10 @@ fn scan(sources: &dyn Sources, id: SourceId, start: u64, end: u64) -> Result<(St
     for offset in (start..end).step_by(CHUNK as usize) {
         let chunk = &mut buffer[..CHUNK.min(end - offset) as usize];
         sources.read(id, offset, chunk)?;
+        if text.len() > DOUBLED_BYTES {
+            let refusal = |_| Diagnostic::limit(format!("a text of {end} bytes does not fit in memory"));
+            text.try_reserve_exact((end - offset) as usize).map_err(refusal)?;
+        }
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             if let Some((quote, digits)) = &mut open {
@@ -86,10 +97,8 @@ fn scan(sources: &dyn Sources, id: SourceId, start: u64, end: u64) -> Result<(St
                 open = text.ends_with(OPENING).then(|| (text.len() - OPENING.len(), digits));
             }
         }
-        if text.len() > MAX_TEXT {
-            return Err(Diagnostic::limit("the text exceeds the limit of 1 GiB, hexadecimal constants aside"));
-        }
     }
+    text.shrink_to_fit();
     Ok((from_utf8(text), cut))
 }
 
@@ -123,9 +132,11 @@ fn digit_marks(bytes: &[u8; 8]) -> u64 {
 }
 
 /// Replaces each byte of another encoding, as a comment may have, with `?`. Offsets stay as they are.
-fn from_utf8(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| {
-        let chunks = error.as_bytes().utf8_chunks();
-        chunks.flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|_| '?'))).collect()
-    })
+fn from_utf8(mut bytes: Vec<u8>) -> String {
+    let mut checked = 0;
+    while let Err(error) = str::from_utf8(&bytes[checked..]) {
+        checked += error.valid_up_to();
+        bytes[checked] = b'?';
+    }
+    String::from_utf8(bytes).expect("every other byte was replaced")
 }

@@ -1,8 +1,10 @@
 //! What is said about a program that is wrong, unsupported or too large.
 
+use davit_import::Request;
+use davit_ir::SourceId;
 use expect_test::{Expect, expect};
 
-use crate::support::{describe, function, import_text};
+use crate::support::{describe, function, import_text, import_with};
 
 #[track_caller]
 fn refused(text: &str, expected: Expect) {
@@ -134,4 +136,10 @@ fn limits_are_named() {
         expect!["Limit at 1:1: with its calls inlined, `main` has more ops than the limit of 1000000"],
     );
     refused(&chain(10_000, 1), expect!["Limit at 257:29: calls and regions nest deeper than the limit of 256"]);
+}
+
+#[test]
+fn too_long_a_text_is_refused_before_it_is_read() {
+    expect!["Limit at 0:0: the text has 2000000001 bytes, which exceeds the limit of 2 GB (help: pass the weights as arguments, and bind them with --weights)"]
+        .assert_eq(&describe(import_with(&[b"f"], &Request::new(SourceId(0), 2_000_000_001)).unwrap_err()));
 }

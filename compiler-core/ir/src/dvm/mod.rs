@@ -58,7 +58,7 @@ pub struct StoredConstant {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variant<Code = Section> {
     pub target: String,
-    /// The executable's kind, as its usual file extension: `so`, `wasm` or `hsaco`.
+    /// The executable's kind, as its usual file extension: `so`, `wasm`, `hsaco`, `spv` or `wgsl`.
     pub format: String,
     /// What a machine must have to run the executable: its architecture first, then instruction set extensions.
     pub requires: Vec<String>,

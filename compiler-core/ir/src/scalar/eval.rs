@@ -144,4 +144,12 @@ mod tests {
         let just_over_a_tie = 1.0 + 2f64.powi(-11) + 2f64.powi(-40);
         assert_eq!(Scalar::float(DType::F16, just_over_a_tie).bits(), 0x3c01);
     }
+
+    #[test]
+    fn an_integer_is_rounded_to_a_half_once() {
+        for sign in [1, -1] {
+            let rounded = [-1, 0, 1].map(|nudge| Scalar::int(DType::BF16, sign * ((257 << 52) + nudge)).to_f64());
+            assert_eq!(rounded, [256, 256, 258].map(|steps| (sign * (steps << 52)) as f64));
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod eval;
 mod lambda;
+mod notation;
 mod op;
 
 use std::fmt;
@@ -35,7 +36,12 @@ impl Scalar {
         match dtype {
             DType::Bool => Scalar::bool(value != 0),
             DType::F32 => Scalar::from_bits(dtype, (value as f32).to_bits().into()),
-            _ if dtype.is_float() => Scalar::float(dtype, value as f64),
+            DType::F64 => Scalar::float(dtype, value as f64),
+            DType::F16 | DType::BF16 => {
+                // Bits that an f64 lacks still break a tie, so they leave a mark in one that it has.
+                let spare = (1 << (value.unsigned_abs() | 1).ilog2().saturating_sub(50)) - 1;
+                Scalar::float(dtype, ((value | ((value & spare) + spare)) & !spare) as f64)
+            }
             _ => Scalar::from_bits(dtype, value as u64),
         }
     }

@@ -41,6 +41,10 @@ impl Builder {
         &self.types[value.index()]
     }
 
+    pub fn types(&self, values: &[Value]) -> Vec<TensorType> {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
+    }
+
     pub fn dtype(&self, value: Value) -> DType {
         self.ty(value).dtype
     }
@@ -81,7 +85,7 @@ impl Builder {
         Ok(value)
     }
 
-    pub fn constant(&mut self, constant: Constant) -> Result<Value> {
+    pub fn constant(&mut self, mut constant: Constant) -> Result<Value> {
         let Constant { ty, data } = &constant;
         if let ConstantData::Bytes(bytes) = data {
             ensure!(bytes.len() as u64 == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), bytes.len());
@@ -89,6 +93,10 @@ impl Builder {
             if !bytes.is_empty() && bytes[size..] == bytes[..bytes.len() - size] {
                 return self.splat(Scalar::read(ty.dtype, bytes, 0), &ty.shape);
             }
+        }
+        if let (DType::Bool, ConstantData::Bytes(bytes)) = (constant.ty.dtype, &mut constant.data) {
+            // A file may spell true as any byte but zero.
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         let constants = &mut self.program.constants;
         let id = *self.constant_ids.entry(constant).or_insert_with_key(|constant| {
@@ -163,7 +171,7 @@ impl Builder {
     }
 
     /// Turns a block that was just left into a lambda. It may use elementwise ops, and splats from anywhere.
-    pub fn to_lambda(&self, mut block: Block) -> Result<Lambda> {
+    fn to_lambda(&self, mut block: Block) -> Result<Lambda> {
         prune(&mut block, &mut BTreeSet::new());
         let params = block.params.iter().map(|&param| self.dtype(param)).collect();
         let mut lambda = Lambda { params, terms: Vec::new(), results: Vec::new() };

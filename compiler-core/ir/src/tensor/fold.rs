@@ -258,11 +258,17 @@ fn is_right_identity(op: ScalarOp, y: Scalar) -> bool {
     }
 }
 
-/// Multiplying by the reciprocal of a power of two rounds exactly as dividing does.
+/// Multiplying by the reciprocal of a power of two rounds exactly as dividing does, unless that is so small that a
+/// device may take it for zero.
 fn exact_reciprocal(y: Scalar) -> Option<Scalar> {
     let reciprocal = Scalar::float(y.dtype(), 1.0 / y.to_f64());
     let is_power = y.to_f64().is_normal() && y.to_f64().to_bits() << 12 == 0;
-    (y.dtype().is_float() && is_power && reciprocal.to_f64() * y.to_f64() == 1.0).then_some(reciprocal)
+    let is_normal = if y.dtype() == DType::F64 {
+        reciprocal.to_f64().is_normal()
+    } else {
+        (reciprocal.to_f64() as f32).is_normal()
+    };
+    (y.dtype().is_float() && is_power && is_normal && reciprocal.to_f64() * y.to_f64() == 1.0).then_some(reciprocal)
 }
 
 /// `index` at a row-major position of `shape`.

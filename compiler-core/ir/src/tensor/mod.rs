@@ -19,14 +19,12 @@ mod verify;
 pub use builder::Builder;
 pub use parse::parse;
 pub use shapes::distinct;
-pub use verify::{check_size, verify};
+pub use verify::{check_depth, check_size, verify};
 
 use crate::index::Index;
 use crate::scalar::{Lambda, Scalar, ScalarOp};
+pub use crate::text::MAX_DEPTH;
 use crate::{Constant, Location, Signature, TensorType};
-
-/// How deeply loops and conditionals may nest.
-pub const MAX_DEPTH: usize = 256;
 
 /// The most axes of a tensor or an iteration space.
 pub const MAX_RANK: usize = 64;

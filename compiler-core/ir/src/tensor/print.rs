@@ -2,6 +2,7 @@
 //!
 //! A `.dvm` stores this text, so a change to it must leave older text readable.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Block, Function, Node, Op, Padding, Program, Value};
@@ -34,11 +35,10 @@ impl Display for Function {
             false => format!("{}: {ty} as \"{element}\"", quoted(name)),
         };
         let inputs = body.params.iter().zip(&signature.inputs).map(|(value, input)| format!("{value} {}", port(input)));
-        let outputs = signature.outputs.iter().zip(0..).map(|(output, number)| {
-            match signature.aliases.iter().find(|alias| alias.1 == number) {
-                Some(&(input, _)) => format!("{} aliases {}", port(output), body.params[input as usize]),
-                None => port(output),
-            }
+        let donors: BTreeMap<u32, u32> = signature.aliases.iter().map(|&(input, output)| (output, input)).collect();
+        let outputs = signature.outputs.iter().zip(0..).map(|(output, number)| match donors.get(&number) {
+            Some(&input) => format!("{} aliases {}", port(output), body.params[input as usize]),
+            None => port(output),
         });
         write!(f, "func {}({})", quoted(&signature.name), list(inputs))?;
         if !signature.positions.is_empty() {

@@ -110,6 +110,23 @@ fn identities_vanish_unless_they_change_a_zero() {
 }
 
 #[test]
+fn a_division_becomes_a_product_unless_its_factor_would_be_subnormal() {
+    for (exponent, op) in [(126, ScalarOp::Mul), (127, ScalarOp::Div)] {
+        let mut b = Builder::default();
+        let operands = [b.param(TensorType::new(DType::F32, &[])), scalar(&mut b, DType::F32, 2f64.powi(exponent))];
+        let quotient = b.apply(ScalarOp::Div, &operands.map(Result::unwrap)).unwrap();
+        assert_eq!(b.maker(quotient).unwrap().op, Op::Elementwise(op));
+    }
+}
+
+#[test]
+fn a_true_constant_is_one() {
+    let (mut b, ty) = (Builder::default(), TensorType::new(DType::Bool, &[3]));
+    b.constant(Constant { ty, data: ConstantData::Bytes(vec![0, 2, 255]) }).unwrap();
+    assert_eq!(b.constants()[0].data, ConstantData::Bytes(vec![0, 1, 1]));
+}
+
+#[test]
 fn work_is_done_before_a_broadcast() {
     check(
         [&[3]],

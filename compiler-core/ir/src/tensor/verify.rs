@@ -3,6 +3,8 @@
 //! A program is valid when every value is made once, before its uses and in a block that encloses them; every
 //! node's results have the types that [`infer`] gives; and each function's body matches its signature.
 
+use std::collections::BTreeSet;
+
 use super::{Block, Function, MAX_DEPTH, MAX_RANK, Op, Program, Value};
 use crate::index::{Index, Name};
 use crate::scalar::Lambda;
@@ -31,9 +33,10 @@ fn verify_function(function: &Function, constants: &[Constant]) -> Result<()> {
             ensure!(port.model_type().storage() == port.ty, "a {} cannot hold {}", port.ty, port.element);
         }
     }
-    for (position, &(input, output)) in signature.aliases.iter().enumerate() {
+    let (mut donors, mut takers) = (BTreeSet::new(), BTreeSet::new());
+    for &(input, output) in &signature.aliases {
         let ports = signature.inputs.get(input as usize).zip(signature.outputs.get(output as usize));
-        let fresh = signature.aliases[..position].iter().all(|&(i, o)| i != input && o != output);
+        let fresh = donors.insert(input) && takers.insert(output);
         ensure!(fresh && ports.is_some_and(|(a, b)| a.ty == b.ty), "output {output} cannot alias input {input}");
     }
     Ok(())
@@ -80,9 +83,10 @@ impl Scopes<'_> {
     }
 }
 
-pub(super) fn check_depth(depth: usize) -> Result<()> {
+/// Refuses a block that lies within too many others.
+pub fn check_depth(depth: usize) -> Result<()> {
     if depth > MAX_DEPTH {
-        return Err(Diagnostic::limit(format!("regions nest deeper than the limit of {MAX_DEPTH}")));
+        return Err(Diagnostic::limit(format!("calls and regions nest deeper than the limit of {MAX_DEPTH}")));
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 use std::str::FromStr;
 
-use crate::tensor::MAX_DEPTH;
 use crate::{Diagnostic, Location, Result};
+
+/// How deeply regions and calls may nest.
+pub const MAX_DEPTH: usize = 256;
 
 /// A position in text, always past blanks and `//` comments. Copy it to look ahead.
 #[derive(Clone, Copy)]

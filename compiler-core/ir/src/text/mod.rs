@@ -5,7 +5,7 @@ mod pieces;
 
 use std::fmt::{Display, Write};
 
-pub use cursor::{Cursor, Parser, unescape};
+pub use cursor::{Cursor, MAX_DEPTH, Parser, unescape};
 
 /// The items, with commas between them.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {

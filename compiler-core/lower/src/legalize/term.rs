@@ -1,14 +1,14 @@
 //! Kernel values with operators, so that an expansion reads like its formula.
 //!
-//! Every operator makes one primitive. A number beside a term takes the term's type.
+//! Every operator makes one primitive, which has its preconditions. A number beside a term takes the term's type.
 
 use std::cell::RefCell;
-use std::{mem, ops};
+use std::mem;
 
 use davit_ir::DType;
 use davit_ir::kernel::{Address, Array, Builder, Value};
 use davit_ir::machine::Machine;
-use davit_ir::scalar::{Comparison, Scalar, ScalarOp};
+use davit_ir::scalar::{Scalar, ScalarOp};
 
 /// A builder on loan, which all the terms of one expansion share.
 pub struct Context {
@@ -60,36 +60,7 @@ pub struct Term<'a> {
     pub value: Value,
 }
 
-/// A term, or a number that can stand beside one.
-pub trait Operand<'a>: Copy {
-    fn beside(self, other: Term<'a>) -> Term<'a>;
-}
-
-impl<'a> Operand<'a> for Term<'a> {
-    fn beside(self, _: Term<'a>) -> Term<'a> {
-        self
-    }
-}
-
-impl<'a> Operand<'a> for f64 {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
-        other.context.constant(Scalar::float(other.dtype(), self))
-    }
-}
-
-impl<'a> Operand<'a> for i64 {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
-        other.context.constant(Scalar::int(other.dtype(), self.into()))
-    }
-}
-
-macro_rules! comparisons {
-    ($($method:ident: $how:ident),*) => {$(
-        pub fn $method(self, other: impl Operand<'a>) -> Term<'a> {
-            self.binary(ScalarOp::Compare(Comparison::$how), other)
-        }
-    )*};
-}
+davit_ir::notation!(Term, i64);
 
 impl<'a> Term<'a> {
     pub fn apply(op: ScalarOp, operands: &[Term<'a>]) -> Term<'a> {
@@ -111,6 +82,10 @@ impl<'a> Term<'a> {
         self.context.build(|b| b.ty(self.value).dtype)
     }
 
+    fn constant(self, scalar: Scalar) -> Term<'a> {
+        self.context.constant(scalar)
+    }
+
     fn lanes(self) -> u64 {
         self.context.build(|b| b.ty(self.value).lanes)
     }
@@ -124,21 +99,6 @@ impl<'a> Term<'a> {
         number.beside(self)
     }
 
-    pub fn unary(self, op: ScalarOp) -> Term<'a> {
-        Term::apply(op, &[self])
-    }
-
-    pub fn binary(self, op: ScalarOp, other: impl Operand<'a>) -> Term<'a> {
-        Term::apply(op, &[self, other.beside(self)])
-    }
-
-    comparisons!(eq: Eq, ne: Ne, lt: Lt, le: Le, gt: Gt, ge: Ge);
-
-    /// `other` in the lanes where `condition` holds, and this term in the rest.
-    pub fn unless(self, condition: Term<'a>, other: impl Operand<'a>) -> Term<'a> {
-        Term::apply(ScalarOp::Select, &[condition, other.beside(self), self])
-    }
-
     /// Keeps a NaN. This shape is one instruction on x86 and in WebAssembly, as is that of `at_least`.
     pub fn at_most(self, bound: impl Operand<'a>) -> Term<'a> {
         self.unless(bound.beside(self).lt(self), bound)
@@ -148,25 +108,12 @@ impl<'a> Term<'a> {
         self.unless(self.lt(bound), bound)
     }
 
-    pub fn abs(self) -> Term<'a> {
-        self.unary(ScalarOp::Abs)
-    }
-
     pub fn mul_add(self, factor: impl Operand<'a>, addend: impl Operand<'a>) -> Term<'a> {
         if self.context.machine.fma {
             Term::apply(ScalarOp::MulAdd, &[self, factor.beside(self), addend.beside(self)])
         } else {
             self * factor + addend
         }
-    }
-
-    /// The primitive conversion, with its preconditions.
-    pub fn convert(self, to: DType) -> Term<'a> {
-        self.unary(ScalarOp::Convert(to))
-    }
-
-    pub fn bitcast(self, to: DType) -> Term<'a> {
-        self.unary(ScalarOp::Bitcast(to))
     }
 
     /// The same bits, as an unsigned integer.
@@ -251,35 +198,4 @@ pub fn iterate<'a, const N: usize>(
         );
     });
     state()
-}
-
-macro_rules! operators {
-    ($($operator:ident $method:ident: $op:ident),*) => {$(
-        impl<'a, T: Operand<'a>> ops::$operator<T> for Term<'a> {
-            type Output = Term<'a>;
-
-            fn $method(self, other: T) -> Term<'a> {
-                self.binary(ScalarOp::$op, other)
-            }
-        }
-    )*};
-}
-
-operators!(Add add: Add, Sub sub: Sub, Mul mul: Mul, Div div: Div);
-operators!(BitAnd bitand: And, BitOr bitor: Or, BitXor bitxor: Xor, Shl shl: Shl, Shr shr: ShrLogical);
-
-impl<'a> ops::Neg for Term<'a> {
-    type Output = Term<'a>;
-
-    fn neg(self) -> Term<'a> {
-        self.unary(ScalarOp::Neg)
-    }
-}
-
-impl<'a> ops::Not for Term<'a> {
-    type Output = Term<'a>;
-
-    fn not(self) -> Term<'a> {
-        self.unary(ScalarOp::Not)
-    }
 }

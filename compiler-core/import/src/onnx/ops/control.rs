@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Op, Value};
-use davit_ir::{DType, Diagnostic, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Result, ensure};
 
 use super::Rule::Many;
 use super::{Site, Table};
@@ -12,10 +12,6 @@ use crate::onnx::site::{as_extents, axis_in};
 use crate::onnx::syntax::Graph;
 
 pub const OPS: Table = &[("If", Many(branch)), ("Loop", Many(repeat)), ("Scan", Many(scan))];
-
-fn types(b: &Builder, values: &[Value]) -> Vec<TensorType> {
-    values.iter().map(|&x| b.ty(x).clone()).collect()
-}
 
 /// If the condition is known, the other branch need not even fit the shapes.
 fn branch(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
@@ -36,7 +32,7 @@ type Step<'a> = &'a dyn Fn(&mut Builder, &[Value], &[Value]) -> Result<Vec<Value
 
 /// Runs `step` over the first axis of `inputs`, and gives the last state and then the stacks.
 pub fn over_slices(b: &mut Builder, inputs: &[Value], state: &[Value], step: Step) -> Result<Vec<Value>> {
-    let mut params = types(b, &[inputs, state].concat());
+    let mut params = b.types(&[inputs, state].concat());
     let mut length = 0;
     for ty in &mut params[..inputs.len()] {
         ensure!(ty.rank() > 0, "{ty} has no axis to loop over");
@@ -55,7 +51,7 @@ pub fn over_slices(b: &mut Builder, inputs: &[Value], state: &[Value], step: Ste
     };
     // The stacks must exist before the loop, so a trial finds their types.
     let trial = b.block(&params, run)?.results;
-    let mut outputs = types(b, &trial[..trial.len() - state.len()]);
+    let mut outputs = b.types(&trial[..trial.len() - state.len()]);
     outputs.iter_mut().for_each(|ty| ty.shape.insert(0, length));
     let mut results = SliceLoop { inputs, inits: state, outputs: &outputs, axis: 0, reversed: false }.build(b, run)?;
     results.rotate_left(outputs.len());
@@ -103,7 +99,7 @@ fn repeat(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let limit = site.optional(0).map_or_else(|| b.splat(Scalar::int(DType::I64, i64::MAX.into()), &[]), Ok)?;
     let (limit, zero) = (b.reshape(limit, &[])?, b.splat(Scalar::zero(DType::I64), &[])?);
     let first = [vec![zero, going], carried].concat();
-    let params = types(b, &first);
+    let params = b.types(&first);
     let condition = b.block(&params, |b, state| {
         let going = b.reshape(state[1], &[])?;
         Ok(vec![map(b, [state[0], limit, going], |[count, limit, going]| count.lt(limit) & going)?])

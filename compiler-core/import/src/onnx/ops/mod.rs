@@ -60,9 +60,6 @@ const FAMILIES: [(&str, Table); 18] = [
     ("Control flow", control::OPS),
 ];
 
-/// The ops that no compiler with fixed shapes can have.
-pub const DATA_DEPENDENT: [&str; 4] = ["Compress", "NonMaxSuppression", "NonZero", "Unique"];
-
 /// Each family of ONNX ops, with the ops of it that can be imported.
 pub fn supported_ops() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
     FAMILIES.into_iter().map(|(family, table)| (family, table.iter().map(|&(name, _)| name).collect()))

@@ -1,5 +1,7 @@
 //! Matrix products. One whose operands were both just dequantized is formed from their integers.
 
+use std::collections::BTreeMap;
+
 use davit_ir::scalar::ScalarOp::Add;
 use davit_ir::tensor::{Builder, MAX_RANK, Value, distinct};
 use davit_ir::{DType, Result, ensure};
@@ -96,9 +98,11 @@ fn equation(b: &mut Builder, site: &Site) -> Result<Value> {
 
     let dtype = b.dtype(operands[0]);
     let (mut product, mut own) = (operands[0], terms[0].clone());
+    let last_uses: BTreeMap<usize, usize> =
+        terms.iter().zip(0..).flat_map(|(term, n)| term.iter().map(move |&label| (label, n))).collect();
     for (n, term) in terms.iter().enumerate().skip(1) {
         let mut kept = result.clone();
-        kept.extend((0..128).filter(|label| !result.contains(label) && terms[n + 1..].concat().contains(label)));
+        kept.extend(last_uses.keys().filter(|&label| !result.contains(label) && last_uses[label] > n));
         kept.retain(|label| own.contains(label) || term.contains(label));
         (product, own) = (einsum(b, &[(product, &own), (operands[n], term)], &kept, dtype)?, kept);
     }

@@ -176,10 +176,10 @@ fn resize(b: &mut Builder, site: &Site) -> Result<Value> {
         }
         check_size(&[stretch.to])?;
         if (stretch.to as f64).max(256.0) * method.filter(&stretch).1 > MAX_ENTRIES {
-            return Err(Diagnostic::limit(format!(
-                "resizing {} to {} elements exceeds the limit",
-                stretch.from, stretch.to
-            )));
+            let Stretch { from, to, .. } = stretch;
+            let message =
+                format!("resizing {from} to {to} elements takes more weights than the limit of {MAX_ENTRIES}");
+            return Err(Diagnostic::limit(message));
         }
         let sources: Vec<f64> = (0..stretch.to).map(|position| method.source(&stretch, position as f64)).collect();
         y = match method.mode {

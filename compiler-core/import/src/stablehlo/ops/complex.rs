@@ -1,7 +1,6 @@
 //! Ops on complex numbers. Each complex operand and result is two: its real part, and then its imaginary one.
 
 use davit_ir::scalar::Comparison::{Eq, Ge, Gt, Le, Lt, Ne};
-use davit_ir::scalar::ScalarOp::Not;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{Element, Result, ensure};
 
@@ -40,7 +39,7 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
             formula(b, site, |[z, w]| {
                 vec![match direction {
                     Eq => z.equals(w),
-                    Ne => z.equals(w).unary(Not),
+                    Ne => !z.equals(w),
                     Lt => z.precedes(w),
                     Le => z.precedes(w) | z.equals(w),
                     Gt => w.precedes(z),

@@ -50,8 +50,6 @@ fn from_blob(b: &mut Builder, site: &Site, whole: &ModelType, Blob { data, lengt
             let bytes = bytes()?;
             return splat(b, whole, &(0..parts).map(|part| Scalar::read(ty.dtype, &bytes, part)).collect::<Vec<_>>());
         }
-        // True may be any byte but zero here, and must be 1 in a module.
-        DType::Bool => ConstantData::Bytes(bytes()?.into_iter().map(|byte| byte.min(1)).collect()),
         _ => {
             ensure!(*length == ty.bytes(), "{whole} takes {} bytes, not {length}", ty.bytes());
             data.clone()

@@ -14,11 +14,17 @@ mod shape;
 use davit_ir::scalar::Lambda;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{list, unescape};
-use davit_ir::{DType, Diagnostic, Element, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Element, Result, Sources, TensorType, ensure};
 
-use super::inline::Context;
-use super::syntax::{Attributes, Operation, narrow};
+use super::syntax::{Attributes, Module, Operation, narrow};
 use crate::declared::Declared;
+
+/// Where an op finds the functions and the data that it names.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub module: &'a Module<'a>,
+    pub sources: &'a dyn Sources,
+}
 
 /// One op, with its operands and regions already built.
 #[derive(Clone, Copy)]
