@@ -7,6 +7,7 @@ mod cpu;
 mod format;
 mod model;
 mod package;
+mod resume;
 mod rocm;
 mod safetensors;
 mod session;

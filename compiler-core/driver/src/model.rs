@@ -2,12 +2,13 @@
 
 use davit_emit::wasm;
 use davit_import::{GivenInput, Imported, Outline, Source, Survey, WeightFile};
-use davit_ir::dvm::{self, StoredConstant, Variant};
-use davit_ir::tensor::{self, Program};
-use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, Signature, Sources, ensure, flow, kernel};
+use davit_ir::dvm::Variant;
+use davit_ir::tensor::Program;
+use davit_ir::{Constant, Diagnostic, Result, Signature, Sources, ensure, flow, kernel};
 use davit_lower::Lowered;
 use serde::{Deserialize, Serialize};
 
+use crate::resume::resume;
 use crate::{Backend, Format, Language, Stage, Target, safetensors};
 
 /// A model and its options. [`davit_import::Request`] says what each option means.
@@ -115,7 +116,10 @@ impl Model {
                 Ok(Model { program, notes })
             }
             Format::Module => {
-                let program = resume(sources, &request).map_err(|error| error.within(&request.model.name))?;
+                let Request { model, entries, shapes, dims, weights, .. } = &request;
+                let is_plain = shapes.is_empty() && dims.is_empty() && weights.is_empty();
+                ensure!(is_plain, "{}: a module's shapes and weights are fixed", model.name);
+                let program = resume(sources, model, entries).map_err(|error| error.within(&model.name))?;
                 Ok(Model { program, notes: Vec::new() })
             }
             other => Err(other.mistaken_for(&request.model.name, "a model")),
@@ -173,36 +177,4 @@ impl Model {
     pub fn lower(&self, target: &Target) -> Result<Option<Lowered>> {
         target.machine().map(|machine| davit_lower::lower(&self.program, &machine)).transpose()
     }
-}
-
-/// Takes up the tensor program in a `.dvm`. Its constants stay in the file.
-fn resume(sources: &dyn Sources, request: &Request) -> Result<Program> {
-    let Request { model, entries, shapes, dims, weights, .. } = request;
-    ensure!(shapes.is_empty() && dims.is_empty() && weights.is_empty(), "a module's shapes and weights are fixed");
-    let read = |offset, into: &mut [u8]| sources.read(model.id, offset, into);
-    let manifest = dvm::read_manifest(model.bytes, &read)?;
-    manifest.sections().try_for_each(|section| dvm::verify_section(section, &read))?;
-    let Some(section) = manifest.tensor_program else {
-        let targets = davit_ir::text::list(manifest.variants.iter().map(|variant| &variant.target));
-        return Err(Diagnostic::invalid(format!(
-            "the module holds only code for {targets}, and no program to compile"
-        ))
-        .help("start from the model, or from a module written with `--emit ir`"));
-    };
-    ensure!(section.bytes < 1 << 31, "the module's tensor program exceeds the limit of 2 GiB");
-    let mut text = vec![0; section.bytes as usize];
-    read(section.offset, &mut text)?;
-
-    let handle = |StoredConstant { ty, section }| Constant {
-        ty,
-        data: ConstantData::External { source: model.id, offset: section.offset, encoding: Encoding::Raw },
-    };
-    let constants = manifest.constants.into_iter().map(handle).collect();
-    let mut program = tensor::parse(&String::from_utf8_lossy(&text), constants)?;
-    for entry in entries {
-        let found = program.functions.iter().any(|function| function.signature.name == *entry);
-        ensure!(found, "the module has no entry point `{entry}`");
-    }
-    program.functions.retain(|function| entries.is_empty() || entries.contains(&function.signature.name));
-    Ok(program)
 }
