@@ -34,7 +34,7 @@ fn build_core(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {
-        return Err(format!("cannot build the core for {WASM}; ./x installs a Rust that has that target").into());
+        return Err(format!("cannot build the core for {WASM}; if Rust lacks that target, build with ./x").into());
     }
     Ok(folder.join(WASM).join(subfolder).join("davit_guest.wasm"))
 }

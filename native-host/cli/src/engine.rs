@@ -11,5 +11,7 @@ pub fn engine(target: &str) -> wasmtime::Result<Engine> {
     config.target(target)?.max_wasm_stack(STACK_BYTES).async_stack_size(STACK_BYTES);
     // A panic reports its own place, so start-up need not pay for backtraces.
     config.native_unwind_info(false).generate_address_map(false).wasm_backtrace_max_frames(None);
+    // An image of the memory would be a file, which a limit on the size of files can forbid.
+    config.memory_init_cow(false);
     Engine::new(&config)
 }

@@ -40,6 +40,11 @@ Examples:
   davit inspect model.onnx
   davit inspect model.dvm --extract executables";
 
+const TARGETS_EXAMPLES: &str = "\
+Examples:
+  davit targets 'rocm-*'
+  davit targets cpu-aarch64+i8mm --json";
+
 const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
   davit completions bash > ~/.local/share/bash-completion/completions/davit
@@ -63,6 +68,7 @@ pub enum Command {
     #[command(after_help = INSPECT_EXAMPLES)]
     Inspect(Inspect),
     /// List the targets
+    #[command(after_help = TARGETS_EXAMPLES)]
     Targets(Targets),
     /// Report what this machine can compile and run, and where ROCm's device libraries are
     Doctor(Doctor),
@@ -98,7 +104,7 @@ pub struct Model {
     /// The whole shape of an input, such as x=2x3
     #[arg(long = "shape", value_name = "INPUT=SHAPE", value_parser = named_shape)]
     pub shapes: Vec<(String, Vec<u64>)>,
-    /// A .safetensors or .npz file, each of whose tensors binds the input of its name as a constant
+    /// A .safetensors or .npz file, or the .json index of shards. Each tensor binds the input of its name as a constant
     #[arg(long, value_name = "FILE")]
     pub weights: Vec<PathBuf>,
     /// Whether native code uses the tuned microkernels
@@ -109,6 +115,14 @@ pub struct Model {
     pub schedule: Option<String>,
     #[command(flatten)]
     pub rocm: Rocm,
+}
+
+impl Model {
+    pub fn check_schedule(&self, targets: &[String]) -> davit_ir::Result<()> {
+        let checks = targets.iter().any(|target| target == "vm");
+        davit_ir::ensure!(checks || self.schedule.is_none(), "--schedule goes with --target vm");
+        Ok(())
+    }
 }
 
 #[derive(Args, Clone, Default)]
@@ -188,7 +202,7 @@ pub struct Call {
     pub target: Option<String>,
     /// FILE.npz, FILE.npy, NAME=FILE.npy, or a literal such as 2x2xf32=1,2,3,4 or 4xf32=0; may repeat
     #[arg(long = "input", value_name = "SPEC")]
-    pub inputs: Vec<String>,
+    pub inputs: Vec<PathBuf>,
     /// [default: the cores that this process may use]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -198,7 +212,7 @@ pub struct Call {
 
 #[derive(Args)]
 pub struct Run {
-    /// Save the results as arr_0, arr_1, ... instead of printing them
+    /// Save the results as arr_0, arr_1, ... instead of printing them. OUT.npy takes a single result
     #[arg(short, long, value_name = "OUT.npz")]
     pub output: Option<PathBuf>,
     #[command(flatten)]

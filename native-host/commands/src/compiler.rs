@@ -12,10 +12,9 @@ use davit_runtime::{Buffer, Bytes};
 use serde::de::DeserializeOwned;
 
 use crate::args::{self, Microkernels};
-use crate::data::{Array, npz, shards};
+use crate::data::{Array, npz, shards, views};
 use crate::files::{File, Sources};
 use crate::header::Header;
-use crate::runner::views;
 use crate::{external, host_cpu, output, progress};
 
 /// The compiler core, wherever it runs: a [`davit_driver::Session`].
@@ -192,9 +191,12 @@ fn request(start: StartCore, file: &File, options: &args::Model) -> Result<(Sour
         request.external.push(sources.add(location, &external::open(file, location)?.bytes));
     }
     for path in &options.weights {
-        for file in shards::open(path)? {
-            request.weights.push(open_weights(file, &mut sources)?);
-        }
+        request.weights.push(if path.extension().is_some_and(|extension| extension == "json") {
+            let shards = shards::open(path)?.into_iter().map(|shard| open_weights(shard, &mut sources));
+            Weights::Shards(path.display().to_string(), shards.collect::<Result<_>>()?)
+        } else {
+            open_weights(File::open(path)?, &mut sources)?
+        });
     }
     Ok((sources, request))
 }

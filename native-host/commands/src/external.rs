@@ -8,11 +8,13 @@ use std::path::{Component, Path};
 
 use davit_ir::{Diagnostic, Result, ensure};
 
-use crate::files::{File, STANDARD_INPUT};
+use crate::files::File;
 
 pub fn open(model: &File, location: &str) -> Result<File> {
     let subject = format!("the external data `{location}` of {}", model.name);
-    ensure!(model.name != STANDARD_INPUT, "{subject} has no folder to be in: give the model as a file");
+    let Some(model) = &model.path else {
+        return Err(Diagnostic::invalid(format!("{subject} has no folder to be in: give the model as a file")));
+    };
     let descends =
         Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(descends, "{subject} lies outside the model's folder");
@@ -20,7 +22,7 @@ pub fn open(model: &File, location: &str) -> Result<File> {
     let resolve = |path: &Path| {
         path.canonicalize().map_err(|error| Diagnostic::invalid(format!("cannot read {subject}: {error}")))
     };
-    let model = Path::new(".").join(&model.name);
+    let model = Path::new(".").join(model);
     let folder = resolve(model.parent().unwrap_or(&model))?;
     let file = resolve(&folder.join(location))?;
     let allowed = file.starts_with(&folder) || file.parent() == resolve(&model)?.parent();

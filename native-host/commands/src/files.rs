@@ -2,20 +2,19 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davit_driver::{Format, Source};
 use davit_ir::{Diagnostic, Result, SourceId};
 use davit_runtime::{Buffer, Bytes};
 
-/// The name of the file that is read from standard input.
-pub const STANDARD_INPUT: &str = "<stdin>";
-
 #[derive(Clone)]
 pub struct File {
-    /// As the user wrote it.
+    /// For messages.
     pub name: String,
+    /// Standard input has none.
+    pub path: Option<PathBuf>,
     pub bytes: Bytes,
 }
 
@@ -23,7 +22,7 @@ impl File {
     /// Maps a file, or reads it if it is a stream. `-` is standard input.
     pub fn open(path: &Path) -> Result<File> {
         let standard_input = path == Path::new("-");
-        let name = if standard_input { STANDARD_INPUT.into() } else { path.display().to_string() };
+        let name = if standard_input { "<stdin>".into() } else { path.display().to_string() };
         let bytes = if standard_input {
             read_stream(io::stdin())
         } else {
@@ -33,11 +32,11 @@ impl File {
             })
         };
         let bytes = bytes.map_err(|error| Diagnostic::invalid(format!("cannot read {name}: {error}")))?;
-        Ok(File { name, bytes })
+        Ok(File { name, path: (!standard_input).then(|| path.into()), bytes })
     }
 
     pub fn from_slice(name: &str, content: &[u8]) -> Result<File> {
-        Ok(File { name: name.into(), bytes: Buffer::copy_of(content)?.into() })
+        Ok(File { name: name.into(), path: None, bytes: Buffer::copy_of(content)?.into() })
     }
 
     pub fn format(&self) -> Format {
@@ -46,14 +45,18 @@ impl File {
 
     /// Turns UTF-16, which PowerShell's `>` writes, into UTF-8, and leaves anything else as it is.
     pub fn into_utf8(self) -> Result<File> {
-        let unit = match self.bytes.first_chunk() {
-            Some([0xff, 0xfe]) => u16::from_le_bytes,
-            Some([0xfe, 0xff]) => u16::from_be_bytes,
+        let (big_endian, skipped) = match self.bytes[..] {
+            [0xff, 0xfe, ..] => (false, 2),
+            [0xfe, 0xff, ..] => (true, 2),
+            // Without a byte-order mark, it starts with two characters of ASCII.
+            [b'\t'..=b'~', 0, b'\t'..=b'~', 0, ..] => (false, 0),
+            [0, b'\t'..=b'~', 0, b'\t'..=b'~', ..] => (true, 0),
             _ => return Ok(self),
         };
-        let units = self.bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair));
+        let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
+        let units = self.bytes[skipped..].as_chunks().0.iter().map(|&pair| unit(pair));
         let text: String = char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-        File::from_slice(&self.name, text.as_bytes())
+        Ok(File { bytes: Buffer::copy_of(text.as_bytes())?.into(), ..self })
     }
 }
 

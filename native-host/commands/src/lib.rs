@@ -22,8 +22,9 @@ use std::thread;
 
 use clap::Parser;
 pub use compiler::{Core, StartCore};
-use files::File;
 pub use files::Sources;
+
+use crate::files::File;
 
 /// The core, the interpreter and LLVM all recurse as deeply as a program nests. Untouched stack costs nothing.
 const STACK_BYTES: usize = 256 << 20;

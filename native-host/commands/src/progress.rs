@@ -1,9 +1,8 @@
 //! Shows on a terminal what a long step is doing, and for how long it has been at it.
 
-use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use crate::output;
 
@@ -15,7 +14,7 @@ const ERASE: &str = "\r\x1b[K";
 
 /// Does `work`, which must print nothing. The line that says so is gone when this returns.
 pub fn during<T>(doing: &str, work: impl FnOnce() -> T) -> T {
-    if !io::stderr().is_terminal() || env::var_os("TERM").is_some_and(|terminal| terminal == "dumb") {
+    if !output::has_terminal() {
         return work();
     }
     thread::scope(|scope| {

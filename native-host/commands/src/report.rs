@@ -1,13 +1,13 @@
 //! Shows a diagnostic, with the line of the model that it points to.
 
 use std::env;
-use std::io::{self, IsTerminal};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use davit_driver::Format;
 use davit_ir::{Diagnostic, Fault, Location};
 
 use crate::files::File;
+use crate::output;
 
 /// A message may quote the user's text, which has no limit of its own.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -24,12 +24,12 @@ pub fn render(diagnostic: &Diagnostic, model: Option<&File>) -> String {
         group = point(group, model, *location);
     }
     if let Some(help) = help {
-        group = group.element(Level::HELP.message(crate::output::plain(&shortened(help))));
+        group = group.element(Level::HELP.message(output::plain(&shortened(help))));
     }
     if *fault == Fault::Bug {
         group = group.element(Level::NOTE.message("this is a bug in Davit, not in the model; please report it"));
     }
-    let coloured = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let coloured = output::has_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     (if coloured { Renderer::styled() } else { Renderer::plain() }).render(&[group]) + "\n"
 }
 

@@ -14,6 +14,7 @@ use davit_runtime::{Buffer, Bytes, Instance, Module, vulkan};
 use crate::args::Call;
 use crate::compiler::{self, Compiler, StartCore};
 use crate::data::inputs::{self, Given};
+use crate::data::{views, views_mut};
 use crate::files::File;
 use crate::progress;
 
@@ -55,8 +56,7 @@ impl Runner {
     /// The `given` inputs decide the dimensions that a model leaves open.
     pub fn new(start_core: StartCore, file: &File, call: &Call, given: &[Given]) -> Result<Runner> {
         ensure!(call.model.entries.len() <= 1, "only one --entry can be run at a time");
-        let checks = call.target.as_deref() == Some("vm");
-        ensure!(checks || call.model.schedule.is_none(), "--schedule goes with --target vm");
+        call.model.check_schedule(call.target.as_slice())?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = call.threads.map_or_else(cores, usize::from);
         let start = Instant::now();
@@ -125,14 +125,6 @@ impl Runner {
         progress::during("running", || self.call(&views(inputs), &mut views_mut(&mut outputs), None))?;
         Ok(outputs)
     }
-}
-
-pub fn views(buffers: &[impl std::ops::Deref<Target = [u8]>]) -> Vec<&[u8]> {
-    buffers.iter().map(|buffer| &**buffer).collect()
-}
-
-pub fn views_mut(buffers: &mut [Buffer]) -> Vec<&mut [u8]> {
-    buffers.iter_mut().map(|buffer| &mut **buffer).collect()
 }
 
 /// Which member of the family `vulkan` is best depends on the GPU.

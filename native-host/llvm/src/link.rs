@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsString, c_char, c_void};
+use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
-use std::{fs, io, slice};
+use std::{fs, slice};
 
 use davit_ir::{Diagnostic, Result};
 // lld is linked against the LLVM libraries that inkwell brings.
@@ -20,14 +21,13 @@ unsafe extern "C" {
 const OPTIONS: [&str; 7] =
     ["ld.lld", "--shared", "--no-undefined", "--gc-sections", "-Bsymbolic", "--discard-all", "--threads=1"];
 
+/// lld names its output only when it cannot write it, as on a full disk.
+const LIBRARY: &str = "kernels.so";
+
 /// Links ELF objects. The same objects always give the same bytes.
 pub fn link_shared(objects: &[Vec<u8>]) -> Result<Vec<u8>> {
-    let trouble = |error: io::Error| {
-        Diagnostic::invalid(format!("cannot use a temporary folder for linking: {error}"))
-            .help("set TMPDIR to a folder that can be written")
-    };
     let folder = tempfile::tempdir().map_err(trouble)?;
-    let library = folder.path().join("kernels.so");
+    let library = folder.path().join(LIBRARY);
     let mut arguments: Vec<OsString> = OPTIONS.map(OsString::from).into();
     arguments.extend(["-o".into(), library.clone().into()]);
     for (n, object) in objects.iter().enumerate() {
@@ -37,6 +37,11 @@ pub fn link_shared(objects: &[Vec<u8>]) -> Result<Vec<u8>> {
     }
     run_lld(arguments)?;
     fs::read(library).map_err(trouble)
+}
+
+fn trouble(cause: impl Display) -> Diagnostic {
+    Diagnostic::invalid(format!("cannot use a temporary folder for linking: {cause}"))
+        .help("set TMPDIR to a folder that can be written")
 }
 
 fn run_lld(arguments: Vec<OsString>) -> Result<()> {
@@ -55,5 +60,9 @@ fn run_lld(arguments: Vec<OsString>) -> Result<()> {
     let _turn = LINKER.lock().unwrap_or_else(PoisonError::into_inner);
     // SAFETY: the strings and `said` outlive the call, and the lock keeps other threads out of lld.
     let linked = unsafe { davit_link_elf(pointers.as_ptr(), pointers.len(), report, (&raw mut said).cast()) };
-    if linked { Ok(()) } else { Err(Diagnostic::bug(format!("linking failed: {}", said.trim()))) }
+    match said.trim() {
+        _ if linked => Ok(()),
+        said if said.contains(LIBRARY) => Err(trouble(said)),
+        said => Err(Diagnostic::bug(format!("linking failed: {said}"))),
+    }
 }

@@ -188,35 +188,15 @@ impl<'ctx> Ops<'_, 'ctx> {
         use InstructionOpcode::*;
         let widens = to.dtype.bits() > from.bits();
         let opcode = match (from.is_float(), to.dtype.is_float()) {
-            (true, true) => {
-                if widens {
-                    FPExt
-                } else {
-                    FPTrunc
-                }
-            }
-            (true, false) => {
-                if to.dtype.is_signed() {
-                    FPToSI
-                } else {
-                    FPToUI
-                }
-            }
-            (false, true) => {
-                if from.is_signed() {
-                    SIToFP
-                } else {
-                    UIToFP
-                }
-            }
+            (true, true) if widens => FPExt,
+            (true, true) => FPTrunc,
+            (true, false) if to.dtype.is_signed() => FPToSI,
+            (true, false) => FPToUI,
+            (false, true) if from.is_signed() => SIToFP,
+            (false, true) => UIToFP,
             _ if to.dtype.bits() == from.bits() => return Ok(x),
-            _ if widens => {
-                if from.is_signed() {
-                    SExt
-                } else {
-                    ZExt
-                }
-            }
+            _ if widens && from.is_signed() => SExt,
+            _ if widens => ZExt,
             _ => Trunc,
         };
         self.builder.build_cast(opcode, x, self.ty(to), "")

@@ -100,7 +100,7 @@ fn bash_completes_commands_options_and_targets() {
 #[test]
 fn every_example_in_the_help_is_a_valid_command_line() {
     let folder = Folder::new(&[]);
-    for subcommand in ["", "compile", "run", "bench", "inspect", "completions"] {
+    for subcommand in ["", "compile", "run", "bench", "inspect", "targets", "completions"] {
         let help = folder.succeed(&format!("{subcommand} --help"));
         for example in help.split_once("Examples:\n").unwrap().1.lines() {
             let arguments = example.split(" > ").next().unwrap().replace("  davit ", "").replace('\'', "");

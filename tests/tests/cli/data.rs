@@ -1,9 +1,12 @@
 //! Models, inputs and weights in each form that people save give the same result.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 
-use davit_tests::Folder;
-use davit_tests::samples::{DENSE, DENSE_RESULT, W, X, bytes, dense_folder, npy};
+use davit_tests::samples::{DENSE, DENSE_RESULT, W, X, bytes, dense_folder, npy, safetensors};
+use davit_tests::{Folder, tools};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -44,10 +47,38 @@ fn inputs_and_weights_come_in_many_forms() {
 fn a_model_may_be_piped_in_any_encoding() {
     let marked = format!("\u{feff}{}", DENSE.replace('\n', "\r\n"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
-    for text in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-        let printed = dense_folder().succeed_with_input("run - --weights w.safetensors --input x.npy", &text);
+    let (little, big) = (utf16(u16::to_le_bytes), utf16(u16::to_be_bytes));
+    for text in [marked.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+        let printed = dense_folder().succeed_with_input("run - --weights w.safetensors --input x.npy", text);
         assert_eq!(printed, DENSE_RESULT);
     }
+}
+
+#[test]
+fn a_path_may_hold_any_bytes() {
+    let (folder, odd) = (dense_folder(), OsStr::from_bytes(b"lr=0.1 *\xf6\n"));
+    fs::create_dir(folder.path(odd)).unwrap();
+    let [model, weights, x] = ["model.mlir", "w.safetensors", "x.npy"].map(|name| {
+        let path = folder.path(odd).join(name);
+        fs::rename(folder.path(name), &path).unwrap();
+        path.into_os_string()
+    });
+    for input in [x.clone(), [OsStr::new("x"), &x].join(OsStr::new("="))] {
+        let mut command = folder.command("run");
+        command.arg(&model).arg("--weights").arg(&weights).arg("--input").arg(input);
+        assert_eq!(tools::output(&mut command), DENSE_RESULT.as_bytes());
+    }
+}
+
+#[test]
+fn an_archive_of_another_compression_is_not_called_damaged() {
+    const BZIP2: u8 = 12;
+    let folder = dense_folder();
+    let mut archive = npz(CompressionMethod::Stored, &[("x", &folder.read("x.npy"))]);
+    let listing = archive.windows(4).position(|word| word == b"PK\x01\x02").unwrap();
+    (archive[8], archive[listing + 10]) = (BZIP2, BZIP2);
+    folder.write("x.npz", &archive);
+    assert!(folder.refuse("run model.mlir --input x.npz").contains("another method than deflate"));
 }
 
 #[test]
@@ -93,7 +124,9 @@ fn types_that_only_a_model_has_survive_modules_and_files() {
 #[test]
 fn an_index_stands_for_the_shards_beside_it() {
     let folder = dense_folder();
-    folder.write("index.json", br#"{"metadata": {}, "weight_map": {"w": "w.safetensors"}}"#);
+    folder.write("spare.safetensors", &safetensors("head", &[6], &W));
+    folder
+        .write("index.json", br#"{"metadata": {}, "weight_map": {"w": "w.safetensors", "head": "spare.safetensors"}}"#);
     assert_eq!(folder.succeed("run model.mlir --weights index.json --input x.npy"), DENSE_RESULT);
     folder.write("index.json", br#"{"weight_map": {"w": "../w.safetensors"}}"#);
     assert!(folder.refuse("run model.mlir --weights index.json --input x.npy").contains("not beside it"));

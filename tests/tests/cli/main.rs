@@ -4,4 +4,6 @@ mod commands;
 mod cores;
 mod data;
 mod modules;
+mod outputs;
 mod refusals;
+mod terminal;

@@ -1,7 +1,6 @@
 //! Bad input ends in status 1 and a message that names the cause, and leaves every file as it was.
 
-use davit_tests::samples::{DENSE, DIGITS, W, dense_folder, npy, safetensors};
-use davit_tests::{Build, Folder};
+use davit_tests::samples::{DENSE, W, dense_folder, npy, safetensors};
 use expect_test::expect;
 
 #[test]
@@ -36,6 +35,7 @@ fn each_mistake_is_named() {
     folder.write("out", b"yesterday's work");
     folder.write("empty", b"");
     folder.write("pointer", b"version https://git-lfs.github.com/spec/v1\n");
+    folder.write("pointer.json", &folder.read("pointer"));
     folder.write("cut.safetensors", &weights[..weights.len() - 4]);
     folder.write("turned.safetensors", &safetensors("w", &[2, 3], &W));
     folder.write("cut.npy", &x[..x.len() - 4]);
@@ -49,6 +49,8 @@ fn each_mistake_is_named() {
         ("compile model.mlir --target cpu-z80", "no target `cpu-z80`"),
         ("compile model.mlir --entry predict", "predict"),
         ("compile model.mlir --weights pointer", "Git LFS pointer"),
+        ("compile model.mlir --weights pointer.json", "Git LFS pointer"),
+        ("compile model.mlir --schedule webgpu --emit kernel", "goes with --target vm"),
         ("compile model.mlir --weights cut.safetensors", "cut.safetensors: tensor `w`: the file is truncated"),
         ("compile model.mlir --weights turned.safetensors", "2x3"),
         ("run model.mlir --input x.npy", "takes 2 inputs, and --input gives 1"),
@@ -58,31 +60,11 @@ fn each_mistake_is_named() {
         ("run model.mlir --input x=x.npy --input x=x.npy", "given twice"),
         ("run model.mlir --input cut.npy", "cut.npy: the file is truncated"),
         ("run model.mlir --input 2x3xf32=1,2", "needs 6 values"),
+        ("run model.mlir --input 2x3xfloat32=1", "`2x3xfloat32`"),
+        ("run model.mlir --input 1,2,3", "such as 2x2xf32=1,2,3,4"),
         ("run model.mlir --input ui8=256", "`256` is not a value of type ui8"),
     ] {
         let message = folder.refuse(&format!("{arguments} --output out"));
         assert!(message.contains(reason), "davit {arguments}\n{message}");
-    }
-}
-
-#[test]
-fn an_output_that_cannot_be_written_is_named() {
-    for path in ["model.mlir/out.dvm", "nowhere/out.dvm", ".", "/dev/full"] {
-        let message = dense_folder().refuse(&format!("compile model.mlir -o {path}"));
-        assert!(message.contains(&format!("cannot write {path}")), "{message}");
-    }
-}
-
-/// A limit on the size of files stands for a full disk. Unless its signal is ignored, it also stands for a kill.
-#[test]
-fn a_write_that_fails_or_is_killed_halfway_leaves_the_old_file_whole() {
-    let folder = Folder::with_build(Build::Native, &[("model.mlir", DIGITS), ("out.dvm", b"old")]);
-    let davit = folder.command("compile model.mlir --emit ir -o out.dvm");
-    for (preparation, status) in [("trap '' XFSZ", Some(1)), ("ulimit -c 0", None)] {
-        let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", &format!("{preparation}; ulimit -f 1; exec \"$0\" \"$@\"")]).current_dir(folder.path(""));
-        let output = shell.arg(davit.get_program()).args(davit.get_args()).output().unwrap();
-        assert_eq!((output.status.code(), &folder.read("out.dvm")[..]), (status, &b"old"[..]));
-        assert!(status.is_none() || String::from_utf8_lossy(&output.stderr).contains("cannot write out.dvm"));
     }
 }

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use davit_ir::Result;
+use davit_ir::{Result, ensure};
 use davit_runtime::vm::Profile;
 use serde_json::json;
 
 use super::{milliseconds, profile};
 use crate::args::Bench;
 use crate::compiler::StartCore;
-use crate::data::inputs;
+use crate::data::{inputs, views, views_mut};
 use crate::files::File;
-use crate::output;
-use crate::runner::{Runner, views, views_mut};
+use crate::runner::Runner;
+use crate::{output, progress};
 
 /// Long enough for the caches to fill, and for the system to spread the threads over the cores.
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -24,33 +24,16 @@ const MAX_CALLS: usize = 1_000_000;
 pub fn bench(options: &Bench, model: &File, start_core: StartCore) -> Result<()> {
     let given = inputs::read(&options.call.inputs)?;
     let mut runner = Runner::new(start_core, model, &options.call, &given)?;
+    ensure!(!options.profile || runner.host_program().is_some(), "the target {} cannot be profiled", runner.target());
     let signature = &runner.signature;
     let inputs = if given.is_empty() { inputs::made_up(signature)? } else { inputs::bind(&given, signature)? };
     let mut outputs = runner.output_buffers()?;
     let (inputs, mut outputs) = (views(&inputs), views_mut(&mut outputs));
-    let mut timed_call = |profile: Option<&mut Profile>| {
+    let timed_call = |profile: Option<&mut Profile>| {
         let start = Instant::now();
         runner.call(&inputs, &mut outputs, profile).map(|()| start.elapsed())
     };
-
-    let first = timed_call(None)?;
-    let start = Instant::now();
-    while start.elapsed() < WARM_UP {
-        timed_call(None)?;
-    }
-    let (mut times, start) = (Vec::new(), Instant::now());
-    let more = |done: usize| match options.iterations {
-        Some(wanted) => done < wanted as usize,
-        None => done < MIN_CALLS || done < MAX_CALLS && start.elapsed() < DURATION,
-    };
-    while more(times.len()) {
-        times.push(timed_call(None)?);
-    }
-    // A profile reads the clock at every dispatch, so it gets calls of its own.
-    let mut profile = Profile::default();
-    if options.profile {
-        times.iter().try_for_each(|_| timed_call(Some(&mut profile)).map(drop))?;
-    }
+    let Measured { first, mut times, profile } = progress::during("timing", || measure(options, timed_call))?;
 
     times.sort();
     let (calls, threads, target) = (times.len(), runner.threads, runner.target());
@@ -76,4 +59,33 @@ pub fn bench(options: &Bench, model: &File, start_core: StartCore) -> Result<()>
         dispatches.map(|dispatches| profile::table(&dispatches)).unwrap_or_default(),
         output::plain(target),
     ))
+}
+
+struct Measured {
+    first: Duration,
+    times: Vec<Duration>,
+    /// Of as many calls as there are `times`.
+    profile: Profile,
+}
+
+fn measure(options: &Bench, mut timed_call: impl FnMut(Option<&mut Profile>) -> Result<Duration>) -> Result<Measured> {
+    let first = timed_call(None)?;
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        timed_call(None)?;
+    }
+    let (mut times, start) = (Vec::new(), Instant::now());
+    let more = |done: usize| match options.iterations {
+        Some(wanted) => done < wanted as usize,
+        None => done < MIN_CALLS || done < MAX_CALLS && start.elapsed() < DURATION,
+    };
+    while more(times.len()) {
+        times.push(timed_call(None)?);
+    }
+    // A profile reads the clock at every dispatch, so it gets calls of its own.
+    let mut profile = Profile::default();
+    if options.profile {
+        times.iter().try_for_each(|_| timed_call(Some(&mut profile)).map(drop))?;
+    }
+    Ok(Measured { first, times, profile })
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use davit_driver::{Backend, Stage, Target};
+use davit_driver::{Backend, Format, Stage, Target};
 use davit_ir::{Diagnostic, Result, ensure};
 
 use super::milliseconds;
@@ -16,6 +16,10 @@ pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result
     let registry = compiler::registry();
     let targets = registry.select(&options.targets)?;
     let path = options.output.as_deref().unwrap_or("-".as_ref());
+    options.model.check_schedule(&options.targets)?;
+    // A module may be compiled again in its own place.
+    let source = model.path.iter().filter(|_| model.format() != Format::Module);
+    output::spare(path, source.chain(&options.model.weights))?;
     let mut compiler = Compiler::import(start_core, model, &options.model, Vec::new())?;
     match options.emit {
         None => write_module(&mut compiler, &targets, path)?,

@@ -21,8 +21,8 @@ struct Verdict<'a> {
 }
 
 pub fn doctor(options: &Doctor) -> Result<()> {
-    let (llvm, linker) = (join(davit_llvm::llvm_version(), "."), check_linker(&host_cpu::target()));
-    let (cpu, hip) = (host_cpu::target(), Hip::get().and_then(|hip| Ok((hip, hip.gpus()?))));
+    let (llvm, cpu) = (join(davit_llvm::llvm_version(), "."), host_cpu::target());
+    let (linker, hip) = (check_linker(&cpu), Hip::get().and_then(|hip| Ok((hip, hip.gpus()?))));
     let targets = compiler::registry().select(&["rocm-*".into()])?;
     let chips: Vec<Options> = targets.iter().filter_map(|target| Rocm::default().options(target)).collect();
     let vulkan = vulkan::Gpu::chosen().and_then(|chosen| Ok((chosen.name, vulkan::gpus()?)));
@@ -39,13 +39,16 @@ pub fn doctor(options: &Doctor) -> Result<()> {
             let path = place.path.to_string_lossy();
             json!({ "path": path, "origin": place.origin, "verdict": text, "suits": suits, "used_for": used_for })
         };
-        let device = |gpu: &vulkan::Gpu| json!({ "name": gpu.name, "software": gpu.is_software, "features": gpu.features, "targets": runs(gpu) });
+        let device = |gpu: &vulkan::Gpu| {
+            let vulkan::Gpu { name, is_software, features, .. } = gpu;
+            json!({ "name": name, "software": is_software, "features": features, "targets": runs(gpu) })
+        };
         return output::print_json(&json!({
             "llvm": llvm,
             "linker": { "name": "lld", "error": linker.err().map(|error| error.message) },
             "cpu": { "description": cpu.description, "features": cpu.requires },
             "vulkan": match &vulkan {
-                Ok((chosen, gpus)) => json!({ "chosen": chosen, "devices": gpus.iter().map(device).collect::<Vec<_>>() }),
+                Ok((chosen, gpus)) => json!({ "chosen": chosen, "devices": Vec::from_iter(gpus.iter().map(device)) }),
                 Err(error) => json!({ "error": error.message }),
             },
             "hip": match &hip {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use davit_driver::Format;
 use davit_ir::hal::Command;
 use davit_ir::text::join;
-use davit_ir::{Diagnostic, Location, Result};
+use davit_ir::{Location, Result};
 use davit_runtime::vm::Profile;
 use serde::Serialize;
 
@@ -48,8 +48,7 @@ pub fn dispatches(
     model: &File,
     core: StartCore,
 ) -> Result<Vec<Dispatch>> {
-    let none = || Diagnostic::invalid("the interpreter has no dispatches to profile");
-    let (kernels, commands) = runner.host_program().ok_or_else(none)?;
+    let (kernels, commands) = runner.host_program().unwrap_or_default();
     let text = if model.format() == Format::Text { &*model.bytes } else { &[] };
     let lines: Vec<&[u8]> = text.split(|&byte| byte == b'\n').collect();
     let nodes = survey(core, model)?.map(|onnx| onnx.nodes).unwrap_or_default();

@@ -1,7 +1,9 @@
 //! Reads `--input` specifications, and matches them with an entry point's inputs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use davit_driver::{Format, GivenInput};
 use davit_ir::text::list;
@@ -21,7 +23,7 @@ pub struct Given {
     array: Array,
 }
 
-pub fn read(specifications: &[String]) -> Result<Vec<Given>> {
+pub fn read(specifications: &[PathBuf]) -> Result<Vec<Given>> {
     let mut given = Vec::new();
     for specification in specifications {
         given.extend(read_one(specification)?);
@@ -29,25 +31,33 @@ pub fn read(specifications: &[String]) -> Result<Vec<Given>> {
     Ok(given)
 }
 
-fn read_one(specification: &str) -> Result<Vec<Given>> {
-    let split = specification.split_once('=').filter(|_| !Path::new(specification).exists());
-    let Some((before, after)) = split else { return read_file(specification) };
-    if let Some(ty) = literal::parse_type(before) {
-        let origin = format!("the literal {ty}");
-        let array = literal::parse(ty, after).map_err(|error| error.within("--input"))?;
-        return Ok(vec![Given { name: None, origin, array }]);
-    }
-    let mut given = read_one(after).map_err(|error| match error.help {
-        None if !Path::new(after).exists() => error.help("an input is FILE, NAME=FILE, or like 2x2xf32=1,2,3,4"),
-        _ => error,
-    })?;
-    ensure!(given.len() == 1, "{after} holds {} arrays, and the name `{before}` needs one", given.len());
-    given[0].name = Some(before.to_owned());
+fn read_one(specification: &Path) -> Result<Vec<Given>> {
+    let named = split(specification).filter(|(before, _)| literal::parse_type(before).is_none());
+    let Some((name, rest)) = named else { return read_unnamed(specification) };
+    let mut given = read_unnamed(rest).map_err(|error| error.within(format!("--input `{name}`")))?;
+    ensure!(given.len() == 1, "{} holds {} arrays, and the name `{name}` needs one", rest.display(), given.len());
+    given[0].name = Some(name.to_owned());
     Ok(given)
 }
 
-fn read_file(path: &str) -> Result<Vec<Given>> {
-    let file = File::open(path.as_ref())?;
+/// What is on each side of the first `=`, unless that is part of the path of a file.
+fn split(specification: &Path) -> Option<(&str, &Path)> {
+    let bytes = specification.as_os_str().as_bytes();
+    let at = bytes.iter().position(|&byte| byte == b'=').filter(|_| !specification.exists())?;
+    Some((str::from_utf8(&bytes[..at]).ok()?, OsStr::from_bytes(&bytes[at + 1..]).as_ref()))
+}
+
+fn read_unnamed(specification: &Path) -> Result<Vec<Given>> {
+    let typed = split(specification).and_then(|(ty, values)| Some((literal::parse_type(ty)?, values)));
+    let Some((ty, values)) = typed else { return read_file(specification) };
+    let origin = format!("the literal {ty}");
+    let array = literal::parse(ty, &values.to_string_lossy())?;
+    Ok(vec![Given { name: None, origin, array }])
+}
+
+fn read_file(path: &Path) -> Result<Vec<Given>> {
+    const FORMS: &str = "an input is FILE, NAME=FILE, or a type and values such as 2x2xf32=1,2,3,4 or i64=7";
+    let file = File::open(path).map_err(|error| if path.exists() { error } else { error.help(FORMS) })?;
     let in_file = |error: Diagnostic| error.within(&file.name);
     let members = match file.format() {
         Format::Npy => {

@@ -7,6 +7,8 @@ pub mod npz;
 pub mod print;
 pub mod shards;
 
+use std::ops::Deref;
+
 use davit_ir::scalar::Scalar;
 use davit_ir::{DType, Element, ModelType, Result};
 use davit_runtime::{Buffer, Bytes};
@@ -29,6 +31,14 @@ impl Array {
         }
         Ok(Array { ty, is_opaque: false, data: data.into() })
     }
+}
+
+pub fn views(buffers: &[impl Deref<Target = [u8]>]) -> Vec<&[u8]> {
+    buffers.iter().map(|buffer| &**buffer).collect()
+}
+
+pub fn views_mut(buffers: &mut [Buffer]) -> Vec<&mut [u8]> {
+    buffers.iter_mut().map(|buffer| &mut **buffer).collect()
 }
 
 fn is_float(element: Element) -> bool {

@@ -1,11 +1,13 @@
 //! NumPy's `.npy` format: versions 1 to 3, either byte order, and either axis order.
 
+use std::io::{self, Write};
+
 use davit_ir::{DType, Diagnostic, Element, ModelType, Result, ensure};
 use davit_runtime::{Buffer, Bytes};
 
 use super::Array;
 
-pub const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy's code for a type, after the byte order. `ml_dtypes` saves those that NumPy lacks as opaque bytes.
 fn code(element: Element) -> String {
@@ -25,8 +27,17 @@ fn element_bytes(element: Element) -> usize {
     element.storage().bytes() as usize * element.parts()
 }
 
+pub fn write(mut out: impl Write, ty: &ModelType, data: &[u8]) -> io::Result<()> {
+    out.write_all(&header(ty))?;
+    match ty.element {
+        // `ml_dtypes` does not extend the sign.
+        Element::Short { bits, .. } => out.write_all(&data.iter().map(|byte| byte % (1 << bits)).collect::<Vec<_>>()),
+        _ => out.write_all(data),
+    }
+}
+
 /// What precedes the elements of a tensor of this type.
-pub fn header(ty: &ModelType) -> Vec<u8> {
+fn header(ty: &ModelType) -> Vec<u8> {
     let shape: String = ty.shape.iter().map(|extent| format!("{extent}, ")).collect();
     let mut text = format!("{{'descr': '<{}', 'fortran_order': False, 'shape': ({shape}), }}", code(ty.element));
     let before = MAGIC.len() + 4;

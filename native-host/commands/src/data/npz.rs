@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read, Write};
 
-use davit_ir::{Diagnostic, Element, ModelType, Result, ensure};
+use davit_ir::{Diagnostic, ModelType, Result, ensure};
 use davit_runtime::{Buffer, Bytes};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -15,6 +15,10 @@ pub fn parse(file: &Bytes) -> Result<Vec<(String, Array)>> {
     let mut arrays = Vec::new();
     for index in 0..archive.len() {
         let mut member = archive.by_index(index).map_err(damaged)?;
+        if !matches!(member.compression(), CompressionMethod::Stored | CompressionMethod::Deflated) {
+            return Err(Diagnostic::unsupported("the archive is compressed by another method than deflate")
+                .help("save it with `numpy.savez` or `numpy.savez_compressed`"));
+        }
         let name = String::from_utf8_lossy(member.name_raw()).into_owned();
         let in_place = member.data_start().filter(|_| member.compression() == CompressionMethod::Stored);
         let content = match in_place.and_then(|start| file.slice(start, member.size())) {
@@ -43,14 +47,7 @@ pub fn write<'a>(out: impl Write, tensors: impl IntoIterator<Item = (ModelType, 
     for (index, (ty, data)) in tensors.into_iter().enumerate() {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         archive.start_file(format!("arr_{index}.npy"), options.large_file(data.len() >= 1 << 31))?;
-        archive.write_all(&npy::header(&ty))?;
-        match ty.element {
-            // `ml_dtypes` does not extend the sign.
-            Element::Short { bits, .. } => {
-                archive.write_all(&data.iter().map(|byte| byte % (1 << bits)).collect::<Vec<_>>())?
-            }
-            _ => archive.write_all(data)?,
-        }
+        npy::write(&mut archive, &ty, data)?;
     }
     archive.finish()?;
     Ok(())

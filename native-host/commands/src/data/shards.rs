@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use davit_driver::Format;
 use davit_ir::{Diagnostic, Result, ensure};
 use serde::Deserialize;
 
@@ -14,13 +15,13 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-/// The shards that lie beside an index, or else the one file at `path`.
+/// The shards that lie beside the index at `path`.
 pub fn open(path: &Path) -> Result<Vec<File>> {
-    let file = File::open(path)?;
-    if path.extension().is_none_or(|extension| extension != "json") {
-        return Ok(vec![file]);
+    let file = File::open(path)?.into_utf8()?;
+    if file.format() != Format::Text {
+        return Err(file.format().mistaken_for(&file.name, "an index of shards"));
     }
-    let File { name, bytes } = file.into_utf8()?;
+    let File { name, bytes, .. } = file;
     let index = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
     let Index { weight_map } =
         index.map_err(|error| Diagnostic::invalid(format!("{name} is no index of shards: {error}")))?;
