@@ -90,3 +90,13 @@ impl Folder {
         contents
     }
 }
+
+/// A folder that holds only `model.mlir`.
+pub fn folder_with(program: &str) -> Folder {
+    Folder::new(&[("model.mlir", program.as_bytes())])
+}
+
+#[track_caller]
+pub fn assert_says(message: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(message.contains(part), "`{part}` is not in:\n{message}"));
+}

@@ -7,5 +7,5 @@ pub mod programs;
 pub mod samples;
 pub mod tools;
 
-pub use command::{Build, Folder};
+pub use command::{Build, Folder, assert_says, folder_with};
 pub use ops::every_op;

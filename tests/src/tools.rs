@@ -1,9 +1,9 @@
-//! Runs other programs: C compilers, and what they make.
+//! Finds files and targets, and runs other programs: C compilers, and what they make.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use davit_driver::{Backend, Target};
+use davit_driver::{Backend, Registry, Target};
 use davit_ir::machine::{Cpu, Machine};
 
 /// A path from the root of the checkout.
@@ -26,6 +26,10 @@ pub fn output(command: &mut Command) -> Vec<u8> {
     let said = [&output.stderr, &output.stdout].map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(4000)]));
     assert!(output.status.success(), "{command:?}: {}\n{}", output.status, said.join("\n"));
     output.stdout
+}
+
+pub fn target(name: &str) -> Target {
+    Registry::new(None).select_one(&[name.into()]).unwrap()
 }
 
 pub fn processor(target: &Target) -> (&Machine, &Cpu) {

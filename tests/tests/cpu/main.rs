@@ -8,13 +8,8 @@ mod programs;
 use std::fs::File;
 use std::process::Command;
 
-use davit_driver::{Registry, Target};
 use davit_tests::Folder;
-use davit_tests::tools::{clang, output, source};
-
-fn target(name: &str) -> Target {
-    Registry::new(None).select_one(&[name.into()]).unwrap()
-}
+use davit_tests::tools::{clang, output, source, target};
 
 /// A target, and the least processor that qemu has for it. With none, it runs on this machine, if that can run it.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ mod resident;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use davit_tests::Folder;
+use davit_tests::{assert_says, folder_with};
 
 const TARGETS: [&str; 3] = ["vulkan-base", "vulkan-full", "webgpu"];
 
@@ -53,15 +53,6 @@ fn assert_valid_spirv(file: &Path) {
     let output = Command::new("spirv-val").args(["--target-env", "vulkan1.1"]).arg(file).output();
     let output = output.expect("the tests need spirv-val (Debian: spirv-tools)");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
-
-fn folder_with(program: &str) -> Folder {
-    Folder::new(&[("model.mlir", program.as_bytes())])
-}
-
-#[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(message.contains(part), "`{part}` is not in:\n{message}"));
 }
 
 /// Runs a program with these options on the CPU and on each target, all of which must give the same bits.

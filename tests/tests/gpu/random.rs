@@ -1,16 +1,13 @@
 //! Generated programs and every scalar op, compared with the interpreter. Each SPIR-V module goes through spirv-val.
 
-use davit_driver::{Backend, Code, Model, Registry, Target};
+use davit_driver::{Backend, Code, Model, Target};
 use davit_ir::DType;
 use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_runtime::{Buffer, Module};
 use davit_tests::generate::Sample;
+use davit_tests::tools::target;
 
 use crate::{TARGETS, assert_valid_spirv, under_validation};
-
-fn target(name: &str) -> Target {
-    Registry::new(None).select_one(&[name.into()]).unwrap()
-}
 
 /// Nothing, if the target refuses the program's f64.
 fn run(target: &Target, sample: &Sample) -> Option<Vec<Buffer>> {

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use davit_llvm::amdgpu::{Math, Options};
-use davit_tests::{Folder, programs};
+use davit_tests::{Folder, assert_says, folder_with, programs};
 
 /// The device libraries that the build staged.
 fn staged() -> PathBuf {
@@ -29,13 +29,4 @@ fn link_libraries(from: &Path, to: &Path, keep: impl Fn(&str) -> bool) {
 
 fn gfx1100() -> Options {
     Options { chip: "gfx1100".into(), wave: 32, code_object_version: 5, math: Math::default() }
-}
-
-fn folder_with(program: &str) -> Folder {
-    Folder::new(&[("model.mlir", program.as_bytes())])
-}
-
-#[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(message.contains(part), "`{part}` is not in:\n{message}"));
 }
