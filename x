@@ -5,7 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/davit
 toolchain=$cache/toolchain
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+CARGO_TARGET_DIR=$(realpath -ms "${CARGO_TARGET_DIR:-$cache/target}")
+export CARGO_TARGET_DIR
 
 usage() {
     cat >&2 <<'END'
@@ -91,7 +92,8 @@ set_up() {
 
 cargo_here() { (cd "$root" && cargo "$@"); }
 
-build() { cargo_here build --package davit-cli "$@"; }
+# Naming the tests gives every dependency the features that it has under `./x test`, so that it is built only once.
+build() { cargo_here build --package={davit-cli,davit-tests} --bin davit "$@"; }
 
 # The tools that build and check the npm package.
 install_web_tools() {
@@ -160,6 +162,15 @@ ship_libraries() {
     sed -i 's#native-host/embed#lib/rust/davit#' "$1/examples/rust/Cargo.toml"
 }
 
+# Blanks this machine's folders in files of a release, where messages of panics and the search for ROCm name them.
+# rustc's --remap-path-prefix would do it at the cost of a second build of every dependency.
+forget_folders() (
+    export LC_ALL=C
+    for folder in "${CARGO_HOME:-$HOME/.cargo}/registry/" "$CARGO_TARGET_DIR/debug/" "$cache/"; do
+        sed -i "s#${folder//[^[:alnum:]\/]/.}#${folder//[^\/]/_}#g" "$@"
+    done
+)
+
 test_web() {
     install_chromium
     export DAVIT_PACKAGE=$CARGO_TARGET_DIR/npm DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit DAVIT_OLDEST_NODE
@@ -184,7 +195,7 @@ test)
     install_vulkan
     install_qemu
     # The end-to-end tests run all of these.
-    build --package={davit-tests,davit-c,classify} --lib --bins --example native-davit
+    build --package={davit-c,classify} --lib --bins --example native-davit
     cargo_here test --workspace "$@"
     if [[ $* == "" || $* == --locked ]]; then test_web; fi
     ;;
@@ -235,8 +246,9 @@ dist)
     install --strip "$CARGO_TARGET_DIR/debug/davit" "$1/bin/davit"
     ship_libraries "$1"
     build_package "$1/npm" --release
+    forget_folders "$1/bin/davit" "$1"/lib/libdavit.{so,a} "$1"/npm/*.wasm
     vite build "$1/npm" "$1/www" --logLevel warn
-    cp "$root/LICENSE" "$root/README.md" "$1"
+    cp -r "$root"/{LICENSE,README.md,docs} "$1"
     ;;
 env)
     (($# > 0)) || usage

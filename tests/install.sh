@@ -64,6 +64,9 @@ use_command "$unpacked/bin/davit"
 expect "$unpacked" bare "$unpacked/bin/davit" doctor
 # Whatever it loads must be the system's.
 if bare ldd "$unpacked"/{bin/davit,lib/libdavit.so} | grep ' => ' | grep -Ev ' => (/usr)?/lib'; then exit 1; fi
+# No file may name a folder of the machine that built it.
+folders=("${CARGO_HOME:-$HOME/.cargo}/registry" "$CARGO_TARGET_DIR/debug" davit/toolchain)
+if grep --recursive --files-with-matches --fixed-strings "${folders[@]/#/--regexp=}" "$unpacked"; then exit 1; fi
 
 (($(stat --format=%s "$unpacked/lib/libdavit.so") < 1000000)) || { echo "libdavit.so exceeds 1 MB" >&2 && exit 1; }
 cp "$fixtures/program.c" .
