@@ -18,20 +18,18 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 }
 
 fn check(seed: u64, elements: u64, run: impl FnOnce(&Sample, &[&[u8]]) -> Vec<Vec<u8>>) {
-    let sample = Sample::generate(seed, elements);
+    compare(&format!("seed {seed}"), &Sample::generate(seed, elements), run);
+}
+
+fn compare(name: &str, sample: &Sample, run: impl FnOnce(&Sample, &[&[u8]]) -> Vec<Vec<u8>>) {
     let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
     let expected = davit_interp::run(&sample.program, 0, &sample.constants(), &inputs).unwrap();
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(&sample, &inputs)));
-    let got = outcome.unwrap_or_else(|_| panic!("seed {seed} failed:\n{}", sample.program));
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(sample, &inputs)));
+    let got = outcome.unwrap_or_else(|_| panic!("{name} failed:\n{}", sample.program));
     for ((port, got), expected) in sample.program.functions[0].signature.outputs.iter().zip(got).zip(expected) {
         for position in 0..port.ty.elements() as usize {
             let [got, expected] = [&got, &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, position).to_f64());
-            assert!(
-                got == expected,
-                "seed {seed}: {}[{position}] is {got}, not {expected}\n{}",
-                port.name,
-                sample.program
-            );
+            assert!(got == expected, "{name}: {}[{position}] is {got}, not {expected}\n{}", port.name, sample.program);
         }
     }
 }
@@ -52,7 +50,9 @@ fn lowered_kernels_stay_in_bounds_and_agree() {
         tile_routine: false,
         ..Machine::AVX2
     };
-    check_on_vm(&[Machine::AVX2, wide, narrow, cramped(wide), cramped(narrow)], 0..1000);
+    check_on_vm(&[Machine::AVX2, wide, narrow, cramped(wide), cramped(narrow)], seeds(0..1000));
+    // Here a strided load covers the gaps that a ragged tile leaves in a local.
+    check_on_vm(&[wide], 70_013_561..70_013_562);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn gpu_kernels_have_no_races_and_agree() {
         // With so little, small programs take the paths of large ones.
         gpu(4, 8, 512, None),
     ];
-    check_on_vm(&gpus.map(Machine::for_gpu), 3000..3600);
+    check_on_vm(&gpus.map(Machine::for_gpu), seeds(3000..3600));
 }
 
 #[test]
@@ -83,14 +83,14 @@ fn kernels_that_are_fitted_to_shaders_agree() {
         Machine::for_gpu(Gpu { wave, threads, shared_bytes, matrix: None, math_library: false, shader })
     };
     // Small programs need bundles on the first, and several pages on the second.
-    check_on_vm(
-        &[machine(4, 1 << 20, false, 1), machine(1000, 1 << 10, false, 8), machine(4, 1 << 20, true, 8)],
-        6000..6450,
-    );
+    let machines = [machine(4, 1 << 20, false, 1), machine(10_000, 1 << 10, false, 8), machine(4, 1 << 20, true, 8)];
+    check_on_vm(&machines, seeds(6000..6450));
+    // Here a loop's state comes to be copied onto itself.
+    check_on_vm(&machines, 70_008_396..70_008_397);
 }
 
-fn check_on_vm(machines: &[Machine], usual: Range<u64>) {
-    for seed in seeds(usual) {
+fn check_on_vm(machines: &[Machine], seeds: Range<u64>) {
+    for seed in seeds {
         check(seed, 2000, |sample, inputs| {
             let lowered = davit_lower::lower(&sample.program, &machines[seed as usize % machines.len()]).unwrap();
             let entry = (0, &sample.program.functions[0].signature);
@@ -133,12 +133,35 @@ fn run_executable(
     outputs.iter().map(|buffer| buffer.to_vec()).collect()
 }
 
-#[test]
-fn every_cpu_target_that_runs_here_agrees() {
+fn cpu_targets() -> Vec<Target> {
     let host = davit_commands::host_cpu::target();
     let mut targets = Registry::new(Some(host.clone())).select(&["cpu*".into()]).unwrap();
     targets.retain(|target| target.requires.iter().all(|feature| host.requires.contains(feature)));
     targets.push(host.without_microkernels());
+    targets
+}
+
+/// If LLVM holds the padded vector in a register, it may come to use the fill before it is loaded.
+#[test]
+fn a_local_that_is_written_in_pieces_is_read_whole() {
+    let text = r#"func "main"(%x "x": 5xf32, %y "y": 5xf32, %fill "fill": f32, %z "z": 7xf32) -> ("r": 7xf32) {
+      %less = lt %x, %y : 5xbool
+      %least = select %less, %x, %y : 5xf32
+      %padded = pad %least, %fill [2:0:0] : 7xf32
+      %r = max %padded, %z : 7xf32
+      return %r
+    }"#;
+    let floats = |(count, value): (usize, f32)| value.to_le_bytes().repeat(count);
+    let inputs = [(5, 1.0), (5, 2.0), (1, 3.0), (7, -1.0)].map(floats).into();
+    let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs };
+    for target in cpu_targets() {
+        compare(&target.name, &sample, |sample, inputs| run_natively(&target, sample, inputs));
+    }
+}
+
+#[test]
+fn every_cpu_target_that_runs_here_agrees() {
+    let targets = cpu_targets();
     for seed in seeds(1000..1400) {
         let target = &targets[seed as usize % targets.len()];
         check(seed, if seed % 5 == 0 { 60_000 } else { 4000 }, |sample, inputs| run_natively(target, sample, inputs));

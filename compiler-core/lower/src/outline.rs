@@ -65,7 +65,7 @@ impl Outliner<'_> {
 
     fn copy(&mut self, members: &[StageId]) -> Option<Step> {
         let &[only] = members else { return None };
-        let (from, to) = self.graph.as_whole_copy(self.graph.stage(only))?;
+        let (from, to) = self.graph.as_whole_copy(self.graph.stage(only)).filter(|(from, to)| from != to)?;
         let target = self.graph.buffer(to);
         (target.ty.bytes() <= VM_COPY_BYTES || target.alias == Some(from))
             .then(|| Step::Copy { from: self.buffer(from), to: self.buffer(to) })

@@ -98,10 +98,15 @@ impl State<'_> {
         }
     }
 
+    fn read(&mut self, address: Address, thread: usize, element: usize) -> Result<Cell> {
+        let now = self.touch(thread);
+        self.region(address.memory).read(element, now).map_err(|error| error.within(address))
+    }
+
     /// A wide load may cover gaps in a binding, so there it is only an error to use what was never written.
     fn load(&mut self, address: Address, thread: usize, lane: usize, step: i128) -> Result<Cell> {
-        let (element, now) = (self.locate(address, thread, lane, step)?, self.touch(thread));
-        let cell = self.region(address.memory).read(element, now).map_err(|error| error.within(address))?;
+        let element = self.locate(address, thread, lane, step)?;
+        let cell = self.read(address, thread, element)?;
         let excused = cell.is_some() || matches!(address.memory, Memory::Binding(_));
         ensure!(excused, "{address} reads element {element} before it is written");
         Ok(cell)
@@ -228,6 +233,10 @@ impl State<'_> {
             }
             Expr::Any(flags) => {
                 of(flags).iter().try_fold(0, |any, flag| Some(any | (*flag)?.bits())).map(|any| Scalar::bool(any != 0))
+            }
+            // A strided load takes all between its ends, gaps too, and a shuffle then drops those.
+            Expr::Load(address) if (1..ty.lanes as usize - 1).contains(&lane) => {
+                self.read(*address, thread, self.locate(*address, thread, 0, lane as i128)?)?
             }
             Expr::Load(address) => self.load(*address, thread, 0, lane as i128)?,
             Expr::Gather(address) => self.load(*address, thread, lane, 0)?,
