@@ -13,7 +13,6 @@ mod hoist;
 mod idioms;
 mod layout;
 mod legalize;
-mod narrow;
 mod outline;
 mod pack;
 mod pipeline;

@@ -37,7 +37,7 @@ pub fn fit_shaders(
     Ok((fitted, program))
 }
 
-fn fit_kernel(kernel: &Kernel, machine: &Machine, shader: &Shader) -> Result<(Kernel, Wiring)> {
+pub fn fit_kernel(kernel: &Kernel, machine: &Machine, shader: &Shader) -> Result<(Kernel, Wiring)> {
     let wiring = Wiring::of(kernel, shader)?;
     Ok((rebuild::rebuild(kernel, &wiring, machine, shader), wiring))
 }

@@ -1,0 +1,50 @@
+//! Copies a contraction's left side, where the tile cannot read it well in place.
+
+use davit_ir::TensorType;
+use davit_ir::flow::{Access, Contraction, Expr, ExprId, Place, Stage, Store};
+use davit_ir::index::Index;
+use davit_ir::types::volume;
+
+use super::joined;
+use crate::graph::{Graph, INITIALIZER, StageId, Work, access, axis, buffer_of, in_order};
+
+/// Copies a left side into rows along the depth, if each step of that would otherwise fetch from another page.
+pub fn transpose(graph: &mut Graph, id: StageId, lhs: &Access) -> Option<Access> {
+    /// The least stride in bytes that the processor's prefetching loses track of, and the columns that repay a copy.
+    const FAR: u64 = 1024;
+    const COLUMNS: u64 = 128;
+    let (stage, source) = (graph.stage(id), &graph.buffer(buffer_of(lhs)).ty);
+    let (mut extents, columns) = (stage.space(), stage.extents.len() - 1);
+    let mut depth = (columns + 1..extents.len()).filter(|&number| extents[number] > 1);
+    let far = |number| lhs.index.stride(axis(number)).unwrap_or(0).unsigned_abs() * source.dtype.bytes() >= FAR;
+    let pays = depth.all(far) && volume(&stage.depth) >= COLUMNS && extents[columns] >= COLUMNS;
+    extents[columns] = 1;
+    if !pays || volume(&extents) > source.elements() {
+        return None;
+    }
+    let block = if graph.buffer(buffer_of(lhs)).home == INITIALIZER { INITIALIZER } else { graph.stages[id].block };
+    let buffer = graph.add_buffer(TensorType::new(source.dtype, &extents), Place::Temporary, block);
+    let copy = access(buffer, in_order(&extents));
+    graph.add_copy(id, block, &extents, [lhs.clone(), copy.clone()]);
+    Some(copy)
+}
+
+/// Copies the part of the left side that is read, converted or joined with the elements that follow it `apart`.
+pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, apart: Option<i64>) -> Access {
+    let &Contraction { ref lhs, dtype, parts, .. } = contraction;
+    let (block, limit) = (graph.stages[id].block, graph.buffer(buffer_of(lhs)).ty.elements() as i64 - 1);
+    let ((min, max), apart) = (lhs.index.range(), apart.unwrap_or(0));
+    let reach = apart * (parts as i64 - 1);
+    let (first, last) = (min.max(-reach.min(0)), max.min(limit - reach.max(0)));
+    let len = (last - first + 1) as u64;
+    // Bytes that fill their parts have no room for a sign, so the word's type tells it.
+    let dtype = if parts == 4 && graph.element(lhs.memory).is_unsigned() { dtype.unsigned() } else { dtype };
+    let buffer = graph.add_buffer(TensorType::new(dtype, &[len]), Place::Temporary, block);
+    let mut stage = Stage::map(&[len]);
+    let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), Index::axis(0, len) + (first + part * apart))));
+    let elements: Vec<ExprId> = (0..parts as i64).map(load).collect();
+    let value = joined(&mut stage, &elements, dtype);
+    stage.stores.push(Store { to: access(buffer, Index::axis(0, len)), value });
+    graph.add_stage(Work { stage, block, origins: graph.stages[id].origins.clone() });
+    access(buffer, lhs.index.clone() + -first)
+}

@@ -1,0 +1,119 @@
+//! Puts both sides of each contraction in the form that the tile reads.
+//!
+//! Weights are packed once, by the initializer, into panels in reading order. Narrow weights stay narrow. The left
+//! side is read in place, so it is only copied to convert or transpose it. Bytes are multiplied in
+//! pairs of 16-bit integers, which is exact and takes half the instructions, or in fours where the machine can.
+//!
+//! Weights that are inputs are packed by each tile, unless a loop would pack the same ones in every turn.
+//!
+//! Needs the depth in its final order.
+
+mod lhs;
+mod narrow;
+mod panels;
+
+use davit_ir::DType;
+use davit_ir::flow::{Contraction, Expr, ExprId, Kind, Panels, Stage};
+use davit_ir::index::axes;
+use davit_ir::machine::Machine;
+use davit_ir::scalar::{Scalar, ScalarOp};
+
+use crate::graph::{Graph, INITIALIZER, StageId, axis, buffer_of, loads_of};
+use crate::schedule::panel_width;
+
+pub fn pack_contractions(graph: &mut Graph, machine: &Machine) {
+    graph.for_each_contraction(|graph, id, contraction| pack(graph, machine, id, contraction));
+}
+
+fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Contraction) {
+    let mut stage = graph.stage(id).clone();
+    let Panels::Loose(mut rhs) = contraction.rhs else { return };
+    let dtypes = graph.dtypes(&stage);
+    let mut dtype = dtypes[rhs.index()];
+    if let Expr::Apply(ScalarOp::Convert(_), operands) = stage.expr(rhs)
+        && dtype == contraction.dtype
+    {
+        (rhs, dtype) = (operands[0], dtypes[operands[0].index()]);
+    }
+    let (block, rank) = (graph.stages[id].block, stage.extents.len());
+    let constant = graph.is_early(&stage, rhs);
+    let compressed = constant && narrow::is_compressed(graph, &stage, rhs, dtype);
+    let early = constant && !compressed;
+    let invariant = !compressed && loads_of(&stage, rhs).all(|load| graph.is_invariant(buffer_of(load), block));
+
+    if machine.gpu.is_none() {
+        contraction.lhs = lhs::transpose(graph, id, &contraction.lhs).unwrap_or(contraction.lhs);
+    }
+    let lhs_dtype = graph.element(contraction.lhs.memory);
+    let is_byte = |dtype: DType| matches!(dtype, DType::I8 | DType::U8);
+    let choices: &[u64] = if machine.byte_products && dtype == DType::I8 { &[4, 2] } else { &[2] };
+    let divided = choices.iter().find_map(|&parts| Some((stage.depth.iter().position(|n| n % parts == 0)?, parts)));
+    let divided = divided.filter(|_| contraction.dtype == DType::I32 && is_byte(dtype) && is_byte(lhs_dtype));
+    if machine.gpu.is_some() {
+        // A GPU converts both sides on their way to workgroup memory, or multiplies them as they are.
+        if lhs_dtype != contraction.dtype && lhs_dtype.bytes() >= contraction.dtype.bytes() {
+            contraction.lhs = lhs::convert(graph, id, &contraction, None);
+        }
+    } else if let Some((number, parts)) = divided {
+        // Each step takes one element from each part of the axis, so that all are loaded contiguously.
+        stage.depth[number] /= parts;
+        let share = stage.depth[number] as i64;
+        let apart = share * contraction.lhs.index.stride(axis(rank + number)).expect("the left side is linear");
+        let (whole, mut point, mut integers) = (stage.clone(), axes(&stage.space()), vec![rhs]);
+        stage.reindex(&point);
+        contraction.lhs.index = contraction.lhs.index.at(&point);
+        for _ in 1..parts {
+            point[rank + number] = point[rank + number].clone() + share;
+            let mut partner = whole.clone();
+            partner.reindex(&point);
+            integers.push(stage.append(partner.exprs, None)[rhs.index()]);
+        }
+        let word = if early && dtype == DType::I8 && parts == 2 { DType::I16 } else { DType::I32 };
+        (rhs, dtype, contraction.parts) = (joined(&mut stage, &integers, word), word, parts);
+        contraction.lhs = lhs::convert(graph, id, &contraction, Some(apart));
+    } else {
+        if dtype.bytes() >= contraction.dtype.bytes() || dtype == DType::Bool || !early {
+            (rhs, dtype) = (converted(&mut stage, rhs, dtype, contraction.dtype), contraction.dtype);
+        }
+        if lhs_dtype != contraction.dtype {
+            contraction.lhs = lhs::convert(graph, id, &contraction, None);
+        }
+    }
+    let (rows, columns) = (stage.extents[rank - 2], stage.extents[rank - 1]);
+    let width = if machine.gpu.is_some() { columns } else { panel_width(machine, contraction.dtype, columns) };
+    if compressed {
+        narrow::arrange_sources(graph, id, &mut stage, rhs, width);
+    }
+    let in_registers = rows <= narrow::VECTOR_ROWS && columns.is_multiple_of(width) && machine.gpu.is_none();
+    if compressed && in_registers {
+        narrow::multiply_in_registers(&mut stage, &contraction, rhs, width);
+    } else {
+        let packer = early.then_some(INITIALIZER).or((invariant && machine.gpu.is_none()).then_some(block));
+        contraction.rhs = match packer {
+            Some(packer) => panels::pack(graph, id, &stage, (rhs, dtype), width, packer),
+            None => Panels::Loose(rhs),
+        };
+        stage.kind = Kind::Contract(contraction);
+    }
+    stage.prune();
+    graph.replace(id, stage);
+}
+
+fn converted(stage: &mut Stage, value: ExprId, from: DType, to: DType) -> ExprId {
+    if from == to { value } else { stage.apply(ScalarOp::Convert(to), &[value]) }
+}
+
+/// A `word` whose equal parts hold the integers, the first in its low bits.
+fn joined(stage: &mut Stage, integers: &[ExprId], word: DType) -> ExprId {
+    let (bits, mut whole) = (word.bits() / integers.len() as u32, None);
+    for &integer in integers.iter().rev() {
+        let part = stage.apply(ScalarOp::Convert(word), &[integer]);
+        whole = Some(whole.map_or(part, |higher| {
+            let [mask, shift] =
+                [(1 << bits) - 1, bits.into()].map(|n| stage.push(Expr::Constant(Scalar::int(word, n))));
+            let sides = [stage.apply(ScalarOp::And, &[part, mask]), stage.apply(ScalarOp::Shl, &[higher, shift])];
+            stage.apply(ScalarOp::Or, &sides)
+        }));
+    }
+    whole.expect("a word has parts")
+}
