@@ -4,9 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_ir::flow::{BufferId, Kind, Place};
+use davit_ir::flow::{BufferId, Place};
+use davit_ir::types::volume;
 
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, buffer_of};
+use crate::graph::{BlockId, Graph, INITIALIZER, Item, buffer_of, reads_where_it_stores};
 
 pub fn coalesce_copies(graph: &mut Graph) {
     // What the initializer makes is read elsewhere too, so its blocks tell nothing about last uses.
@@ -51,11 +52,11 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
 fn may_overwrite(graph: &Graph, item: &Item, from: BufferId, to: BufferId) -> bool {
     let Item::Run(ids) = item else { return false };
     let stage = graph.stage(ids[0]);
-    let ([store], Kind::Map) = (&stage.stores[..], &stage.kind) else { return false };
-    if buffer_of(&store.to) != from || graph.buffer(from).ty.elements() != stage.points() {
+    let [store] = &stage.stores[..] else { return false };
+    if buffer_of(&store.to) != from || graph.buffer(from).ty.elements() != volume(&stage.extents) {
         return false;
     }
     // A kernel's bindings may not overlap, but a copy's may.
-    let mut reads = stage.loads().filter(|load| graph.memory_of(buffer_of(load)) == graph.memory_of(to));
-    graph.as_whole_copy(stage).is_some() || reads.all(|load| buffer_of(load) == to && load.index == store.to.index)
+    let overlaps = stage.loads().map(buffer_of).any(|read| read != to && graph.memory_of(read) == graph.memory_of(to));
+    graph.as_whole_copy(stage).is_some() || (!overlaps && reads_where_it_stores(stage, |load| buffer_of(load) == to))
 }

@@ -93,6 +93,20 @@ pub fn loads_of(stage: &Stage, value: ExprId) -> impl Iterator<Item = &Access> {
     formula_of(stage, value).filter_map(|expr| if let Expr::Load(load) = expr { Some(load) } else { None })
 }
 
+/// Whether each point does the loads that `reads` picks only where it stores, and just before. The stage would then be
+/// right if it stored over them.
+pub fn reads_where_it_stores(stage: &Stage, reads: impl Fn(&Access) -> bool) -> bool {
+    let at_end = match &stage.kind {
+        Kind::Contract(contraction) if reads(&contraction.lhs) => false,
+        Kind::Map | Kind::Reduce(_) | Kind::Contract(_) => {
+            !stage.kind.operands().into_iter().any(|walked| loads_of(stage, walked).any(&reads))
+        }
+        _ => false,
+    };
+    let is_stored = |load: &Access| stage.stores.iter().any(|store| store.to.index == load.index);
+    at_end && stage.loads().filter(|load| reads(load)).all(is_stored)
+}
+
 /// What a stage loads and where it stores it, if it does nothing else.
 pub fn as_copy(stage: &Stage) -> Option<(&Access, &Access)> {
     match (&stage.kind, &stage.exprs[..], &stage.stores[..]) {

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use davit_ir::flow::{Access, BufferId, Kind, Place};
+use davit_ir::flow::{BufferId, Place};
 
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of, loads_of};
+use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of, reads_where_it_stores};
 
 pub fn reuse_operands(graph: &mut Graph) {
     (0..graph.blocks.len()).filter(|&block| block != INITIALIZER).for_each(|block| reuse_in(graph, block));
@@ -46,20 +46,10 @@ fn is_own(graph: &Graph, id: BufferId, block: BlockId) -> bool {
 /// Whether each point of the stage reads only those elements of `operand` that it writes of `result`, just before.
 fn is_elementwise(graph: &Graph, id: StageId, operand: BufferId, result: BufferId) -> bool {
     let stage = graph.stage(id);
-    let reads = |load: &Access| buffer_of(load) == operand;
-    let at_end = match &stage.kind {
-        Kind::Contract(contraction) if reads(&contraction.lhs) => false,
-        Kind::Map | Kind::Reduce(_) | Kind::Contract(_) => {
-            !stage.kind.operands().into_iter().any(|walked| loads_of(stage, walked).any(reads))
-        }
-        _ => false,
-    };
-    let is_stored = |load: &Access| stage.stores.iter().any(|store| store.to.index == load.index);
-    at_end
+    reads_where_it_stores(stage, |load| buffer_of(load) == operand)
         && graph.buffer(operand).array() == graph.buffer(result).array()
         && graph.sole_writer(result) == Some(id)
         && stage.stores.iter().all(|store| buffer_of(&store.to) == result)
-        && stage.loads().filter(|load| reads(load)).all(is_stored)
 }
 
 /// Whether no other tile of the group still needs the operand, and a result that could be a local still can.

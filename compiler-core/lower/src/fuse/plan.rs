@@ -38,6 +38,8 @@ struct Facts<'a> {
     /// For an early value, how many elements it really holds, a broadcast's repeats aside.
     early: Option<u64>,
     readers: u32,
+    /// The axis that its last reader runs along innermost, if that is a view which moves along just one.
+    read_along: Option<usize>,
     /// Whether it only subtracts a broadcast from a value that is stored in any case.
     adjusts: bool,
     demand: Demand,
@@ -66,8 +68,8 @@ struct Context {
 impl<'a> Plan<'a> {
     pub fn new(function: &'a Function) -> Plan<'a> {
         let blank = |number| {
-            let (maker, early, readers, adjusts, stored) = Default::default();
-            Facts { same: Value(number), maker, early, readers, adjusts, demand: Demand::None, stored }
+            let (maker, early, readers, read_along, adjusts, stored) = Default::default();
+            Facts { same: Value(number), maker, early, readers, read_along, adjusts, demand: Demand::None, stored }
         };
         let mut plan =
             Plan { function, facts: (0..function.types.len() as u32).map(blank).collect(), sizes: Vec::new() };
@@ -119,7 +121,9 @@ impl<'a> Plan<'a> {
             let contiguous = (0..ty.rank() + depth.len()).rfind(|&number| position.stride(axis(number)) == Some(1));
             Side { map, early: self.is_early(value), contiguous }
         };
-        roles([(lhs, node.operands[0]), (rhs, node.operands[1])].map(side), &ty.shape, depth)
+        let result = self.facts(node.results[0]);
+        let read_along = result.read_along.filter(|_| result.readers == 1);
+        roles([(lhs, node.operands[0]), (rhs, node.operands[1])].map(side), &ty.shape, depth, read_along)
     }
 
     fn elements(&self, value: Value) -> u64 {
@@ -137,6 +141,12 @@ impl<'a> Plan<'a> {
             }
             node.op.blocks().into_iter().for_each(|inner| self.forward(inner));
             node.operands.iter().for_each(|&operand| self.facts_mut(operand).readers += 1);
+            if let Op::View { map, shape } = &node.op
+                && let Some(last) = shape.iter().rposition(|&extent| extent > 1)
+            {
+                let moved: Vec<usize> = (0..map.len()).filter(|&number| map[number].uses(axis(last))).collect();
+                self.facts_mut(node.operands[0]).read_along = if let [only] = moved[..] { Some(only) } else { None };
+            }
             let read = node.operands.iter().try_fold(0u64, |sum, &x| Some(sum.saturating_add(self.facts(x).early?)));
             let made = node.results.first().map_or(0, |&value| self.elements(value));
             let early = read.and_then(|read| match node.op {

@@ -32,7 +32,8 @@ pub struct Side<'a> {
     pub contiguous: Option<usize>,
 }
 
-pub fn roles(sides: [Side; 2], shape: &[u64], depth: &[u64]) -> Option<Roles> {
+/// `read_along` is the result's axis that becomes the innermost, if it is only transposed, as a weight's gradient is.
+pub fn roles(sides: [Side; 2], shape: &[u64], depth: &[u64], read_along: Option<usize>) -> Option<Roles> {
     let uses = |side: usize, number: usize| sides[side].map.iter().any(|index| index.uses(axis(number)));
     let only = |side: usize| (0..shape.len()).filter(|&n| uses(side, n) && !uses(1 - side, n)).collect::<Vec<_>>();
     let size = |side: usize| only(side).iter().map(|&number| shape[number]).product::<u64>();
@@ -52,7 +53,10 @@ pub fn roles(sides: [Side; 2], shape: &[u64], depth: &[u64]) -> Option<Roles> {
         ((size(side) >= LEAST_REUSE && reused) || is_thin(side)) && sides[1 - side].map.iter().all(linear)
     };
     // Failing a constant, prefer a side that fills vectors, and then the one whose axis is innermost in the result.
-    let merit = |&side: &usize| (sides[side].early, is_thin(side), size(side).min(8), only(side).last().copied());
+    let merit = |&side: &usize| {
+        let last = only(side).last().copied();
+        (sides[side].early, is_thin(side), size(side).min(8), last == read_along, last)
+    };
     let packed = (0..2).filter(|&side| volume(depth) > 1 && fits(side)).max_by_key(merit)?;
     let batch = (0..shape.len()).filter(|&n| shape[n] > 1 && uses(0, n) == uses(1, n)).collect();
     Some(Roles { packed, batch, rows: only(1 - packed), columns: only(packed) })

@@ -218,3 +218,33 @@ fn reuse_writes_a_sum_over_its_residual_unless_that_is_read_again() {
     "#]],
     );
 }
+
+#[test]
+fn a_gradient_is_computed_transposed_and_added_in_place() {
+    let source = r#"func "f"(%w "w": 240x160xf32, %x "x": 5x240xf32, %d "d": 5x160xf32) -> ("y": 240x160xf32) {
+        %yes = splat true : bool
+        %more, %y, %last = while %yes, %w, %d : bool, 240x160xf32, 5x160xf32
+        block(%flag: bool, %sum: 240x160xf32, %e: 5x160xf32) { return %flag }
+        block(%flag: bool, %sum: 240x160xf32, %e: 5x160xf32) {
+          %g = contract %e, %x [i2, i0] [i2, i1] depth [5] : 160x240xf32
+          %t = view %g [i1, i0] : 240x160xf32
+          %next = add %sum, %t : 240x160xf32
+          %no = not %flag : bool
+          %f = neg %e : 5x160xf32
+          return %no, %next, %f
+        }
+        return %y }"#;
+    check(
+        &[],
+        source,
+        &["contract", "dispatch"],
+        expect![[r#"
+        dispatch @0(b0: 1xbool) grid [] {
+        dispatch @1(b0: 38400xf32, b1: 38400xf32) grid [38400] {
+        dispatch @2(b0: 1xbool) grid [] {
+        dispatch @3(b0: 1200xf32, b1: 800xf32, b2: 38400xf32) grid [240, 160] {
+        contract [g0, g1] depth [5] f32 b0[i0 + 240*i2] by %0 {
+        dispatch @4(b0: 800xf32) grid [800] {
+    "#]],
+    );
+}
