@@ -15,6 +15,15 @@ static inline index least(index x, index y) { return x < y ? x : y; }
 #define COPY(offset, size) __builtin_memcpy_inline(line + (offset), source + (offset), size * sizeof *line)
 #define CLEAR(offset, size) __builtin_memset_inline(line + count + (offset), 0, size * sizeof *line)
 
+// Fetches the `bytes` of a later step. The processor does not follow a stride that soon leaves the page.
+INLINED static inline void prefetch_ahead(const void *step, index bytes, index stride) {
+  enum { FAR = 1024, STEPS_AHEAD = 12, LINE = 64 };
+  if (stride < FAR) return;
+  const char *later = (const char *)step + STEPS_AHEAD * stride;
+  EACH(line, 4, (bytes + LINE - 1) / LINE) __builtin_prefetch(later + line * LINE, 0, 2);
+  if (stride % LINE) __builtin_prefetch(later + bytes - 1, 0, 2);
+}
+
 // Packs the whole groups of four steps of a whole panel of bytes, if its lines or its steps are contiguous. Gives how
 // many steps that was.
 INLINED static inline index pack_quads(void *to, const void *from, index lines, index line_stride, index depth,
@@ -46,6 +55,7 @@ INLINED static inline index pack_quads(void *to, const void *from, index lines, 
                                           index depth, index depth_stride, index tile_lines, index tile_depth) {   \
     if (line_stride == 1 && tile_depth == 1) {                                                                     \
       for (index steps = depth; steps; steps--) {                                                                  \
+        prefetch_ahead(source, count * sizeof *source, depth_stride * sizeof *source);                             \
         IN_PARTS(count, COPY)                                                                                      \
         IN_PARTS(tile_lines - count, CLEAR)                                                                        \
         ADVANCE(line, tile_lines);                                                                                 \

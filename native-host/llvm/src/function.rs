@@ -1,12 +1,12 @@
 //! Translates one kernel's statements into LLVM's, and frames them as the CPU function that `hal` describes.
 
 use davit_ir::DType;
-use davit_ir::kernel::{Address, Expr, Factors, Kernel, Memory, Pack, Statement, Tile, Type, Value};
+use davit_ir::kernel::{Address, Array, Expr, Factors, Kernel, Memory, Pack, Statement, Tile, Type, Value};
 use davit_ir::scalar::ScalarOp;
 use inkwell::basic_block::BasicBlock;
 use inkwell::context::Context;
 use inkwell::module::Module;
-use inkwell::types::BasicTypeEnum;
+use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{BasicValue, BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, IntPredicate};
 
@@ -16,6 +16,9 @@ use crate::word32;
 
 /// The most rows that the tile routine takes.
 const TILE_ROWS: u32 = 12;
+
+/// A local up to this size goes on the stack, from where LLVM can move it into registers.
+const STACK_LOCAL_BYTES: u64 = 64;
 
 /// Adds `davit_kernel_NUMBER` to the module.
 pub fn translate<'ctx>(
@@ -36,10 +39,18 @@ pub fn translate<'ctx>(
     };
     let binding =
         |number| Ok(ops.builder.build_load(pointer, at(table, pointer.into(), number), "")?.into_pointer_value());
-    let local = |number| at(scratch, context.i8_type().into(), kernel.local_offset(number));
+    let local = |(number, array): (usize, &Array)| match array.bytes() {
+        1..=STACK_LOCAL_BYTES => {
+            let ty = ops.scalar(array.dtype).array_type(array.len as u32);
+            let place = ops.builder.build_alloca(ty, "")?;
+            // If only vectors are ever stored, LLVM 22's SROA may join them before the last one is computed.
+            ops.builder.build_store(place, ty.const_zero()).map(|_| place)
+        }
+        _ => Ok(at(scratch, context.i8_type().into(), kernel.local_offset(number))),
+    };
     let frame = Frame {
         bindings: (0..kernel.bindings.len() as u64).map(binding).collect::<Built<_>>()?,
-        locals: (0..kernel.locals.len()).map(local).collect(),
+        locals: kernel.locals.iter().enumerate().map(local).collect::<Built<_>>()?,
         tile_number: first.into_int_value(),
         thread_number: None,
     };

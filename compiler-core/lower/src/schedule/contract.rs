@@ -3,7 +3,7 @@
 //! A tile's sums go to a small local, and the epilogue is a map that reads them while they are in L1. A depth too
 //! long for L2 is cut into blocks, and the sums of all the rows then wait there until the last.
 
-use davit_ir::flow::{Access, Array, Contraction, Expr, ExprId, Kind, Memory, Panels, Stage, Store};
+use davit_ir::flow::{Access, Array, Contraction, Expr, ExprId, Memory, Panels, Stage, Store};
 use davit_ir::index::{Index, axes, linearize};
 use davit_ir::kernel::{Address, Builder, Run, Tile};
 use davit_ir::scalar::{Comparison, Scalar, ScalarOp};
@@ -12,10 +12,8 @@ use davit_ir::types::volume;
 use super::loops::{Span, nest};
 use super::scope::{constant, store};
 use super::tiling::{Blocks, blocks, runs};
-use super::{Context, map, routines, tile};
+use super::{CACHE_LINE, Context, map, routines, tile};
 use crate::graph::axis;
-
-const CACHE_LINE: u64 = 64;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Contraction, spans: &[Span]) {
     let (batch, [rows, columns]) = spans.split_at(spans.len() - 2) else {
@@ -25,23 +23,26 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Cont
     let rank = spans.len();
 
     let sums = cx.local(b, Array { dtype, len: rows.size * blocks.width }, Index::default());
-    let epilogue = epilogue(stage, sums, blocks.width);
+    let own = axes(&stage.extents);
+    let index = own[rank - 2].clone() * blocks.width as i64 + own[rank - 1].clone();
+    let epilogue = map::epilogue(stage, Access { memory: sums, index });
     let panel_spans =
         [&vec![Span::whole(1); batch.len()][..], &[rows.clone(), Span::whole(blocks.width.min(columns.size))]].concat();
     // An epilogue whose vectors do not run along the columns needs more rows than one register tile has.
     let by_tile = blocks.depth == stage.depth
         && map::plan(cx, &epilogue, &panel_spans).along.is_none_or(|(number, _)| number == rank - 1);
 
-    let in_place = panel_in_place(cx, stage, contraction, &blocks, rows.size);
-    let panel = match (&contraction.rhs, in_place) {
-        (Panels::Packed { start, .. }, _) | (_, Some((start, _))) => start.memory,
-        (Panels::Loose(_), None) => {
-            cx.local(b, Array { dtype, len: volume(&blocks.depth) * blocks.width }, Index::default())
-        }
-    };
+    let in_place = panel_in_place(stage, contraction, &blocks, rows.size);
+    let (mut copy, copied) = (None, Array { dtype, len: volume(&blocks.depth) * blocks.width });
     let outer = [batch, std::slice::from_ref(columns)].concat();
     nest(b, &outer, &[(batch.len(), blocks.width)], &mut |b, starts, sizes| {
         let (batch, columns) = (&starts[..rank - 2], Span::new(starts[rank - 2].clone(), sizes[rank - 2]));
+        // The tile reads whole vectors.
+        let in_place = in_place.filter(|_| columns.size.is_multiple_of(cx.machine.lanes(dtype)));
+        let panel = match (&contraction.rhs, in_place) {
+            (Panels::Packed { start, .. }, _) | (_, Some((start, _))) => start.memory,
+            (Panels::Loose(_), None) => *copy.get_or_insert_with(|| cx.local(b, copied, Index::default())),
+        };
         let job = Job { stage, contraction, blocks: &blocks, sums, panel, in_place, batch, rows, columns: &columns };
         let finish = |b: &mut Builder, cx: &mut Context, rows: &Span| {
             cx.move_local(sums, rows.start.clone() * blocks.width as i64 + columns.start.clone());
@@ -71,7 +72,6 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Cont
 /// The load of a right side that the tile can read where it lies, and its stride along the depth. That pays if it is
 /// laid out as a panel, or if too few rows pass over it to repay a copy.
 fn panel_in_place<'a>(
-    cx: &Context,
     stage: &'a Stage,
     contraction: &Contraction,
     blocks: &Blocks,
@@ -80,22 +80,9 @@ fn panel_in_place<'a>(
     let Panels::Loose(value) = contraction.rhs else { return None };
     let (Expr::Load(load), rank) = (stage.expr(value), stage.extents.len()) else { return None };
     let plain = stage.depth.len() == 1 && stage.expr(value).operands().is_empty();
-    let whole_vectors = stage.extents[rank - 1].is_multiple_of(cx.machine.lanes(contraction.dtype));
     let stride = u64::try_from(load.index.stride(axis(rank))?).ok()?;
     let pays = stride == blocks.width || (stride > blocks.width && rows <= blocks.rows);
-    (plain && whole_vectors && pays && load.index.stride(axis(rank - 1)) == Some(1)).then_some((load, stride))
-}
-
-/// What the stage does with its sums, as a map that loads them.
-fn epilogue(stage: &Stage, sums: Memory, width: u64) -> Stage {
-    let own = axes(&stage.extents);
-    let index = own[own.len() - 2].clone() * width as i64 + own[own.len() - 1].clone();
-    let mut map = Stage { kind: Kind::Map, depth: Vec::new(), ..stage.clone() };
-    for expr in map.exprs.iter_mut().filter(|expr| matches!(expr, Expr::Result(_))) {
-        *expr = Expr::Load(Access { memory: sums, index: index.clone() });
-    }
-    map.prune();
-    map
+    (plain && pays && load.index.stride(axis(rank - 1)) == Some(1)).then_some((load, stride))
 }
 
 /// The work on one panel of one product.

@@ -1,18 +1,19 @@
 //! Reductions and scans.
 //!
 //! With vectors along a parallel axis, each lane folds its own point in order, which is right for any combiner. An
-//! associative reduction may instead run its vectors along the depth, and combine the lanes at the end.
+//! associative reduction may instead run its vectors along the depth, and combine the lanes at the end. That
+//! gives one result at a time, so a long formula after it waits for a batch of them, which fills vectors again.
 
-use davit_ir::flow::{Fold, Kind, Stage};
+use davit_ir::flow::{Access, Array, Expr, Fold, Kind, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value, Variable};
 use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
-use super::Context;
 use super::loops::{Span, nest, with_lanes};
 use super::scope::{Body, constant};
-use super::vectorize::vectorize;
+use super::vectorize::{Vectors, vectorize};
+use super::{Context, map};
 
 /// A depth of up to this many expressions in all, such as a 3x3 window's, is unrolled.
 const UNROLLED: u64 = 100;
@@ -21,17 +22,38 @@ const UNROLLED: u64 = 100;
 /// Rounding error then grows with the root of the length, rather than with the length.
 const SUM_BLOCK: u64 = 256;
 
-pub fn emit(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
-    let rank = spans.len();
-    let space: Vec<u64> = spans.iter().map(|span| span.size).chain(stage.depth.iter().copied()).collect();
-    let along = vectorize(cx.machine, stage, &space, |memory| cx.element(memory)).along;
+/// How many results wait for the map that finishes them.
+const BATCH: u64 = 64;
+
+pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
+    let Vectors { along, finish, .. } = vectorize(cx.machine, stage, &space(stage, spans), |memory| cx.element(memory));
+    let Some(number) = finish else { return emit_along(b, cx, stage, fold, spans, along) };
+    let memory = cx.local(b, Array { dtype: fold.combiner.params[0], len: BATCH }, Index::default());
+    let held = Access { memory, index: Index::axis(number, stage.extents[number]) };
+    let mut bare = stage.clone();
+    bare.stores = vec![Store { to: held.clone(), value: bare.push(Expr::Result(0)) }];
+    let epilogue = map::epilogue(stage, held);
+    nest(b, spans, &[(number, BATCH)], &mut |b, starts, sizes| {
+        let batch = Span::all(starts, sizes);
+        cx.move_local(memory, starts[number].clone());
+        emit_along(b, cx, &bare, fold, &batch, along);
+        map::emit(b, cx, &epilogue, &batch);
+    });
+}
+
+fn space(stage: &Stage, spans: &[Span]) -> Vec<u64> {
+    spans.iter().map(|span| span.size).chain(stage.depth.iter().copied()).collect()
+}
+
+fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], along: Option<(usize, u64)>) {
+    let (rank, space) = (spans.len(), space(stage, spans));
     let (outer, inner) = (along.filter(|&(number, _)| number < rank), along.filter(|&(number, _)| number >= rank));
     let others = (rank..space.len()).filter(|&number| inner.is_none_or(|(other, _)| other != number));
     let loops: Vec<(usize, u64)> = others.map(|number| (number, 1)).chain(inner).collect();
 
     let body = Body::new(b, cx, stage);
     let op = fold.combiner.associative_op().filter(|_| matches!(stage.kind, Kind::Reduce(_)));
-    nest(b, spans, outer.as_slice(), &mut |b, starts, sizes| {
+    let fold_piece = |b: &mut Builder, starts: &[Index], sizes: &[u64]| {
         let (mut point, lanes) = with_lanes(b, starts, sizes);
         point.resize(space.len(), Index::default());
         let folder = Folder { body: &body, fold, space: &space, op, lanes: inner.map_or(lanes, |(_, lanes)| lanes) };
@@ -48,6 +70,18 @@ pub fn emit(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[
             let mut scope = body.at(&point);
             scope.set_results(&results);
             scope.store(b);
+        }
+    };
+    let register = fold.combiner.params.iter().map(|dtype| cx.machine.lanes(dtype.accumulator())).min().unwrap_or(1);
+    nest(b, spans, outer.as_slice(), &mut |b, starts, sizes| {
+        let Some((number, _)) = outer else { return fold_piece(b, starts, sizes) };
+        // LLVM would carry a ragged vector of several registers round the loop as so many scalars.
+        let (mut starts, mut sizes, mut left) = (starts.to_vec(), sizes.to_vec(), sizes[number]);
+        while left > 0 {
+            sizes[number] = if left > register { 1 << left.ilog2() } else { left };
+            fold_piece(b, &starts, &sizes);
+            starts[number] = starts[number].clone() + sizes[number] as i64;
+            left -= sizes[number];
         }
     });
 }

@@ -25,6 +25,11 @@ impl Span {
         Span::new(Index::default(), extent)
     }
 
+    /// The spans of a piece that [`nest`] visits.
+    pub fn all(starts: &[Index], sizes: &[u64]) -> Vec<Span> {
+        starts.iter().zip(sizes).map(|(start, &size)| Span::new(start.clone(), size)).collect()
+    }
+
     /// Tile `position` of an axis that is cut every `size`.
     pub fn tile(b: &mut Builder, position: &Index, size: u64, extent: u64) -> Span {
         let (last, number) = (extent.div_ceil(size) as i64 - 1, b.index(position));

@@ -8,18 +8,20 @@ mod fold;
 pub mod gpu;
 mod loops;
 mod map;
-mod ordered;
 mod routines;
+mod scatter;
 mod scope;
+mod serial;
+mod sort;
 mod tile;
 mod tiling;
+mod transpose;
 mod vectorize;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use davit_ir::DType;
-use davit_ir::flow::{Array, Dispatch, Kind, Memory, Repeat, Stage};
+use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::index::{Index, delinearize, linearize};
 use davit_ir::kernel::{Builder, Kernel};
 use davit_ir::machine::Machine;
@@ -30,6 +32,8 @@ pub use tiling::panel_width;
 use tiling::{Tiling, tiling};
 
 use crate::legalize::storage;
+
+const CACHE_LINE: u64 = 64;
 
 pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
     if let Some(gpu) = &machine.gpu {
@@ -51,19 +55,9 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
         cx.local(&mut b, array, linearize(&starts, &sizes) * step as i64);
     }
 
-    let cx = RefCell::new(cx);
-    let run = |b: &mut Builder, stages: &[Stage]| {
-        stages.iter().for_each(|stage| emit_stage(b, &mut cx.borrow_mut(), stage, &spans));
-    };
     match dispatch.repeat {
-        None => run(&mut b, &tiled.stages),
-        Some(Repeat { test, flag }) => b.repeat_while(
-            |b| {
-                run(b, &tiled.stages[..test]);
-                scope::load(b, &cx.borrow(), flag, &Index::default(), b.level())
-            },
-            |b| run(b, &tiled.stages[test..]),
-        ),
+        None => tiled.stages.iter().for_each(|stage| emit_stage(&mut b, &mut cx, stage, &spans)),
+        Some(repeat) => serial::emit(&mut b, &mut cx, tiled.stages, repeat),
     }
     b.finish(name(dispatch), volume(&counts))
 }
@@ -76,8 +70,8 @@ fn emit_stage(b: &mut Builder, cx: &mut Context, stage: &Stage, tile: &[Span]) {
         Kind::Map => map::emit(b, cx, stage, &spans),
         Kind::Reduce(fold) | Kind::Scan(fold) => fold::emit(b, cx, stage, fold, &spans),
         Kind::Contract(contraction) => contract::emit(b, cx, stage, contraction, &spans),
-        Kind::Scatter { guard } => ordered::scatter(b, cx, stage, *guard, &spans),
-        Kind::Sort { inputs, less } => ordered::sort(b, cx, stage, inputs, less, &spans),
+        Kind::Scatter { .. } => scatter::emit(b, cx, stage, &spans),
+        Kind::Sort { inputs, less } => sort::emit(b, cx, stage, inputs, less, &spans),
     }
 }
 

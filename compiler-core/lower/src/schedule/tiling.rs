@@ -21,6 +21,9 @@ const BALANCED_TILES: u64 = 24;
 /// The most panels that a vector meets at once. More gain nothing on a Skylake.
 const STREAMS: u64 = 4;
 
+/// A product of up to this depth takes less time to compute a cache line than memory takes to store it.
+const SHALLOW: u64 = 32;
+
 /// How a grid is cut.
 pub struct Tiling {
     pub sizes: Vec<u64>,
@@ -150,6 +153,10 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
                 // Whole cache lines, and two of them, since they are fetched in pairs.
                 vectors.across.iter().for_each(|&(other, _)| needs(other, lanes.max(32)));
             }
+            // In a group, so many rows would not stay in L1 from one stage to the next.
+            if let (Some(number), 1) = (vectors.finish, dispatch.stages.len()) {
+                needs(number, machine.lanes(DType::F32));
+            }
             vectors.cost.saturating_mul(if matches!(stage.kind, Kind::Sort { .. }) { 32 } else { 1 })
         };
         cost = cost.saturating_add(own);
@@ -202,9 +209,14 @@ fn contraction_tiling(
     let lhs_bytes = dispatch.array(contraction.lhs.memory).bytes() / volume(batch);
     let packed = matches!(contraction.rhs, Panels::Packed { .. });
 
-    // Threads split whichever side is larger, and each reads all of the other.
-    let by_panels = !packed || rhs_bytes > lhs_bytes.min(machine.l2_bytes / 2);
-    let (most_rows, most_columns) = if by_panels {
+    // With little depth, writing a large result is the bound. That is quickest along a few whole rows.
+    let large = rows * columns * contraction.dtype.bytes() > machine.l2_bytes;
+    let streams = large && volume(&stage.depth) <= SHALLOW && rhs_bytes <= machine.l2_bytes / 4 && panels > 2;
+    // Otherwise threads split whichever side is larger, and each reads all of the other.
+    let by_panels = !streams && (!packed || rhs_bytes > lhs_bytes.min(machine.l2_bytes / 2));
+    let (most_rows, most_columns) = if streams {
+        (blocks.rows, columns)
+    } else if by_panels {
         // A tile must have enough rows to repay fetching, or packing, its panel.
         let least = if packed { 8 * blocks.rows } else { (rows * panels * volume(batch) / 8).clamp(128, 256) };
         let sums_fit =

@@ -11,12 +11,17 @@ use davit_ir::types::volume;
 use super::scope::SHUFFLED_STRIDE;
 use crate::graph::axis;
 
+/// A formula of more instructions than this is long, as is any with a function such as `exp`.
+const HEAVY: u64 = 16;
+
 #[derive(Clone, Default)]
 pub struct Vectors {
     /// The axis, and how many lanes a step along it has.
     pub along: Option<(usize, u64)>,
     /// A second axis, along which these loads are contiguous instead. They are transposed in square blocks.
     pub across: Option<(usize, Vec<ExprId>)>,
+    /// If the vectors run along a reduction's depth, an axis along which a map then finishes its results.
+    pub finish: Option<usize>,
     /// About how many instructions the stage takes.
     pub cost: u64,
 }
@@ -59,7 +64,7 @@ impl Model<'_> {
         // Several registers at once hide the latency of a long formula, and of a fold's accumulator.
         let scattered =
             self.stage.accesses().any(|access| self.step(access, number, &varies).is_none_or(|step| step > 1));
-        let heavy = (0..self.stage.exprs.len()).map(|position| self.op_cost(position)).sum::<u64>() > 16;
+        let heavy = (0..self.stage.exprs.len()).map(|position| self.op_cost(position)).sum::<u64>() > HEAVY;
         let registers = match self.stage.kind {
             _ if scattered || self.stage.stores.len() > 2 => 1,
             Kind::Reduce(_) if !heavy => 4,
@@ -67,7 +72,21 @@ impl Model<'_> {
             _ => 2,
         };
         let lanes = (self.lanes * registers).min(MAX_LANES).min(self.space[number].next_power_of_two());
-        Some(Vectors { along: Some((number, lanes)), across, cost })
+        Some(Vectors { along: Some((number, lanes)), across, finish: self.finish(number), cost })
+    }
+
+    /// Which expressions are computed at every step of the depth. A reduction computes the rest once, at its end.
+    fn deep(&self) -> Vec<bool> {
+        match &self.stage.kind {
+            Kind::Reduce(fold) => self.stage.needed_by(&fold.inputs),
+            _ => vec![true; self.stage.exprs.len()],
+        }
+    }
+
+    fn finish(&self, along: usize) -> Option<usize> {
+        let (rank, deep) = (self.stage.extents.len(), self.deep());
+        let cost: u64 = (0..deep.len()).filter(|&position| !deep[position]).map(|n| self.op_cost(n)).sum();
+        (0..rank).rfind(|&number| self.space[number] >= 4).filter(|_| along >= rank && cost > HEAVY)
     }
 
     /// For each expression, whether it changes along the axis.
@@ -128,12 +147,7 @@ impl Model<'_> {
             Some((_, Some(step))) if step <= SHUFFLED_STRIDE && by_lane == 1 => 2 * step,
             Some((number, _)) => 2 + by_lane * self.lanes.min(self.space[number]),
         };
-        // A reduction's inputs are computed at every step of the depth, and the rest once at its end.
-        let deep = match &stage.kind {
-            Kind::Reduce(fold) => stage.needed_by(&fold.inputs),
-            _ => vec![true; stage.exprs.len()],
-        };
-        let mut costs = [0, 2];
+        let (deep, mut costs) = (self.deep(), [0, 2]);
         for (position, expr) in stage.exprs.iter().enumerate() {
             costs[usize::from(deep[position])] += match expr {
                 Expr::Load(_) if transposed.contains(&ExprId(position as u32)) => 2 + u64::from(self.lanes.ilog2()),
@@ -143,6 +157,9 @@ impl Model<'_> {
         }
         let stores: u64 = stage.stores.iter().map(|store| access_cost(&store.to, 2)).sum();
         costs[usize::from(!matches!(stage.kind, Kind::Reduce(_)))] += stores;
+        if let Some(number) = along.and_then(|number| self.finish(number)) {
+            costs[0] = 1 + costs[0] / self.lanes.min(self.space[number]);
+        }
         if along.is_some_and(|number| number >= rank) {
             costs[0] += 3 * u64::from(self.lanes.ilog2());
         }

@@ -3,6 +3,7 @@
 mod idioms;
 mod operands;
 mod passes;
+mod schedule;
 
 use davit_ir::machine::Machine;
 use davit_ir::scalar::Scalar;

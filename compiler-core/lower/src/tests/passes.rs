@@ -376,16 +376,6 @@ fn group_keeps_a_loop_of_small_steps_in_one_kernel() {
 }
 
 #[test]
-fn a_math_table_does_not_disturb_the_locals_of_later_stages() {
-    let source = r#"func "f"(%x "x": 8x4xf32, %k "k": 4x8xf32) -> ("y": 8x8xf32) {
-        %s = sin %x : 8x4xf32
-        %f = floor %s : 8x4xf32
-        %y = contract %f, %k [i0, i2] [i2, i1] depth [4] : 8x8xf32
-        return %y }"#;
-    assert_eq!(lowered(&[], source).kernels.len(), 1);
-}
-
-#[test]
 fn outline_and_tidy_make_one_kernel_of_equal_work() {
     let source = r#"func "f"(%x "x": 2x3x4xf32, %y "y": 24x1xf32) -> ("a": 2x3x4xf32, "b": 24x1xf32) {
         %a = neg %x : 2x3x4xf32
@@ -409,30 +399,6 @@ fn outline_and_tidy_make_one_kernel_of_equal_work() {
         }
     "#]],
     );
-}
-
-#[test]
-fn schedule_gives_a_ragged_end_its_own_vector() {
-    let source = r#"func "f"(%x "x": 37xf32) -> ("y": 37xf32) {
-        %y = neg %x : 37xf32
-        return %y }"#;
-    expect![[r#"
-        kernel map_37(b0: 37xf32, b1: 37xf32) tiles 1 {
-          %1 = 0 : i64
-          %2 = 2 : i64
-          %5 = 16 : i64
-          for %3 < %2 {
-            %6 = mul %3, %5 : i64
-            %7 = b0[%6] : f32x16
-            %8 = neg %7 : f32x16
-            b1[%6] = %8
-          }
-          %10 = b0[%1 + 32] : f32x5
-          %11 = neg %10 : f32x5
-          b1[%1 + 32] = %11
-        }
-    "#]]
-    .assert_eq(&lowered(&[], source).kernels[0].to_string());
 }
 
 #[test]

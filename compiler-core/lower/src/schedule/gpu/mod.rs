@@ -23,7 +23,7 @@ use team::{Layout, Team};
 
 use super::loops::Span;
 use super::scope::Body;
-use super::{Context, name, ordered};
+use super::{Context, name, scatter};
 use crate::graph::axis;
 use crate::legalize::storage;
 
@@ -73,9 +73,9 @@ fn emit_stages(b: &mut Builder, cx: &mut Context, gpu: &Gpu, dispatch: &Dispatch
                 team.each_point(b, stage, |b, point| body.at(&point).store(b));
             }
             Kind::Reduce(fold) | Kind::Scan(fold) => fold::emit(b, cx, &team, stage, fold),
-            Kind::Scatter { guard } => team.each_point(b, stage, |b, point| {
+            Kind::Scatter { .. } => team.each_point(b, stage, |b, point| {
                 let spans: Vec<Span> = point.into_iter().map(|start| Span::new(start, 1)).collect();
-                ordered::scatter(b, cx, stage, *guard, &spans);
+                scatter::emit_steps(b, cx, stage, &scatter::with_depth(stage, &spans), None);
             }),
             Kind::Sort { inputs, less } => sort::emit(b, cx, gpu, &team, stage, inputs, less),
             Kind::Contract(_) => unreachable!("a contraction has a dispatch to itself"),

@@ -1,4 +1,4 @@
-//! Scatter and sort, whose steps along the depth depend on those before.
+//! A bottom-up merge sort, which goes back and forth between the two halves of a local for each input.
 
 use davit_ir::flow::{Array, ExprId, Memory, Stage};
 use davit_ir::index::Index;
@@ -7,26 +7,10 @@ use davit_ir::scalar::ScalarOp::{Add, And, Compare, Min, Not, Or, Select, Shl};
 use davit_ir::scalar::{Comparison, Lambda};
 
 use super::Context;
-use super::loops::{Span, nest, with_lanes};
+use super::loops::{Span, nest};
 use super::scope::{Body, load, store};
-use super::vectorize::vectorize;
 
-pub fn scatter(b: &mut Builder, cx: &Context, stage: &Stage, guard: Option<ExprId>, spans: &[Span]) {
-    let spans: Vec<Span> = spans.iter().cloned().chain(stage.depth.iter().map(|&extent| Span::whole(extent))).collect();
-    let space: Vec<u64> = spans.iter().map(|span| span.size).collect();
-    let along = vectorize(cx.machine, stage, &space, |memory| cx.element(memory)).along;
-    let body = Body::new(b, cx, stage);
-    nest(b, &spans, along.as_slice(), &mut |b, starts, sizes| {
-        let mut scope = body.at(&with_lanes(b, starts, sizes).0);
-        match guard.map(|guard| scope.value(b, guard)) {
-            Some(inside) => b.when(inside, |b| scope.store(b)),
-            None => scope.store(b),
-        }
-    });
-}
-
-/// A bottom-up merge sort, which goes back and forth between the two halves of a local for each input.
-pub fn sort(b: &mut Builder, cx: &mut Context, stage: &Stage, inputs: &[ExprId], less: &Lambda, spans: &[Span]) {
+pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, inputs: &[ExprId], less: &Lambda, spans: &[Span]) {
     let len = stage.depth[0];
     let rows =
         less.params[..inputs.len()].iter().map(|&dtype| cx.local(b, Array { dtype, len: 2 * len }, Index::default()));

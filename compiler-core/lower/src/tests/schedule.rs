@@ -1,0 +1,105 @@
+//! The CPU schedule's choices, as the kernels show them.
+
+use davit_ir::kernel::Kernel;
+use expect_test::expect;
+
+use super::{lowered, lowered_within};
+
+fn last_kernel(source: &str) -> Kernel {
+    lowered_within(1e-5, &[], source).kernels.pop().unwrap()
+}
+
+fn count(kernel: &Kernel, words: [&str; 2]) -> usize {
+    kernel.to_string().lines().filter(|line| words.iter().all(|word| line.contains(word))).count()
+}
+
+#[test]
+fn schedule_gives_a_ragged_end_its_own_vector() {
+    let source = r#"func "f"(%x "x": 37xf32) -> ("y": 37xf32) {
+        %y = neg %x : 37xf32
+        return %y }"#;
+    expect![[r#"
+        kernel map_37(b0: 37xf32, b1: 37xf32) tiles 1 {
+          %1 = 0 : i64
+          %2 = 2 : i64
+          %5 = 16 : i64
+          for %3 < %2 {
+            %6 = mul %3, %5 : i64
+            %7 = b0[%6] : f32x16
+            %8 = neg %7 : f32x16
+            b1[%6] = %8
+          }
+          %10 = b0[%1 + 32] : f32x5
+          %11 = neg %10 : f32x5
+          b1[%1 + 32] = %11
+        }
+    "#]]
+    .assert_eq(&lowered(&[], source).kernels[0].to_string());
+}
+
+#[test]
+fn a_math_table_does_not_disturb_the_locals_of_later_stages() {
+    let source = r#"func "f"(%x "x": 8x4xf32, %k "k": 4x8xf32) -> ("y": 8x8xf32) {
+        %s = sin %x : 8x4xf32
+        %f = floor %s : 8x4xf32
+        %y = contract %f, %k [i0, i2] [i2, i1] depth [4] : 8x8xf32
+        return %y }"#;
+    assert_eq!(lowered(&[], source).kernels.len(), 1);
+}
+
+#[test]
+fn a_long_formula_after_a_sum_runs_on_vectors() {
+    let source = |op: &str| {
+        format!(
+            r#"func "f"(%a "a": 70x50xf32, %x "x": 50xf32) -> ("y": 70xf32) {{
+            %s = contract %a, %x [i0, i1] [i1] depth [50] : 70xf32
+            %y = {op} %s : 70xf32
+            return %y }}"#
+        )
+    };
+    assert_eq!(last_kernel(&source("tanh")).locals.len(), 1);
+    assert_eq!(last_kernel(&source("neg")).locals, []);
+}
+
+#[test]
+fn a_histogram_computes_its_bins_in_batches() {
+    let source = r#"func "f"(%x "x": 600xi32, %h "h": 5xf32) -> ("y": 5xf32) {
+        %at = mul %x, %x : 600xi32
+        %one = splat 1.0 : 600xf32
+        %y = scatter %h, %one, %at [v0{-1..5}] (f32, f32) { $2 = add $0, $1; $2 } : 5xf32
+        return %y }"#;
+    assert!(count(&last_kernel(source), ["mul", "i32x"]) > 0);
+}
+
+#[test]
+fn a_transpose_prefetches_only_what_is_beyond_the_cache() {
+    let source = |rows: u64| {
+        format!(
+            r#"func "f"(%x "x": {rows}x301xf32) -> ("y": 301x{rows}xf32) {{
+            %y = view %x [i1, i0] : 301x{rows}xf32
+            return %y }}"#
+        )
+    };
+    assert!(count(&last_kernel(&source(499)), ["prefetch", "b1"]) > 0);
+    assert_eq!(count(&last_kernel(&source(43)), ["prefetch", ""]), 0);
+}
+
+#[test]
+fn a_shallow_product_writes_whole_rows_and_packs_only_its_ragged_panel() {
+    let kernel = last_kernel(
+        r#"func "f"(%a "a": 240x2xf32, %b "b": 2x603xf32) -> ("y": 240x603xf32) {
+        %y = contract %a, %b [i0, i2] [i2, i1] depth [2] : 240x603xf32
+        return %y }"#,
+    );
+    assert_eq!((kernel.tiles, count(&kernel, ["pack", ""])), (40, 1));
+}
+
+#[test]
+fn no_accumulator_is_ragged_beyond_one_register() {
+    let kernel = last_kernel(
+        r#"func "f"(%x "x": 40xf32, %a "a": 40x27xf32) -> ("y": 27xf32) {
+        %y = contract %x, %a [i1] [i1, i0] depth [40] : 27xf32
+        return %y }"#,
+    );
+    assert_eq!(kernel.variables.iter().map(|ty| ty.lanes).collect::<Vec<_>>(), [16, 8, 3]);
+}
