@@ -3,8 +3,9 @@
 //! This gives a contraction its bias, activation and residual, and folds a view into its producer's stores. The map
 //! must be the input's only reader, and read each element once. It then runs in the producer's iteration space.
 
-use davit_ir::flow::{Expr, ExprId, Kind, Place, Stage};
+use davit_ir::flow::{Access, Expr, ExprId, Kind, Place, Stage};
 use davit_ir::index::{Atom, Index, Name};
+use davit_ir::types::volume;
 
 use crate::fuse::STAGE_OPS;
 use crate::graph::{Graph, StageId, buffer_of};
@@ -53,7 +54,17 @@ fn merged(graph: &Graph, id: StageId, load: ExprId) -> Option<(StageId, Stage)> 
     let numbers = stage.append(map.exprs, Some((load, written.value)));
     stage.stores = map.stores;
     stage.stores.iter_mut().for_each(|store| store.renumber(&|old| numbers[old.index()]));
-    Some((producer, stage))
+    (!scatters(graph, &stage)).then_some((producer, stage))
+}
+
+/// Whether a large contraction would store one element at a time, having no axis with a run of neighbours.
+fn scatters(graph: &Graph, stage: &Stage) -> bool {
+    const FEW: u64 = 4096;
+    let is_run = |(atom, weight): &(Atom, i64)| *weight == 1 && !matches!(atom, Atom::Div(..));
+    let scattered = |to: &Access| graph.buffer(buffer_of(to)).fixed_layout && !to.index.terms().iter().any(is_run);
+    matches!(stage.kind, Kind::Contract(_))
+        && volume(&stage.extents) > FEW
+        && stage.stores.iter().any(|store| scattered(&store.to))
 }
 
 /// The point of `extents` at which `index` equals `position`, if the index only permutes the digits of the axes.

@@ -88,6 +88,25 @@ fn epilogue_takes_a_bias_and_a_transposing_reshape() {
 }
 
 #[test]
+fn epilogue_leaves_alone_a_shuffle_that_would_scatter_every_store() {
+    let source = r#"func "f"(%x "x": 200x3xf32) -> ("y": 16x400xf32) {
+        %w = constant @0 : 3x32xf32
+        %c = contract %x, %w [i0, i2] [i2, i1] depth [3] : 200x32xf32
+        %y = view %c [i1/2, i0 + 16*(i1%2)] : 16x400xf32
+        return %y }"#;
+    check(
+        &["3x32xf32"],
+        source,
+        &["contract", "map"],
+        expect![[r#"
+        map [g0, g1, g2] {
+        contract [g0, g1] depth [3] f32 b0[3*i0 + i2] by panels 16 b1[0] {
+        map [g0, g1] {
+    "#]],
+    );
+}
+
+#[test]
 fn epilogue_leaves_a_slice_alone() {
     let source = r#"func "f"(%a "a": 4x4xf32) -> ("z": 4x3xf32) {
         %p = contract %a, %a [i0, i2] [i2, i1] depth [4] : 4x4xf32
