@@ -125,6 +125,7 @@ impl Abilities {
             fma: self.has("fma") || self.has("gc") || is_aarch64,
             f16_convert: self.has("f16c") || is_aarch64,
             rounding: self.has("sse4.1") || is_aarch64,
+            exact_max: is_aarch64,
             index: if matches!(architecture, "x86" | "arm") { DType::I32 } else { DType::I64 },
             l1_bytes,
             l2_bytes,

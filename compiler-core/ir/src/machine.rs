@@ -16,6 +16,8 @@ pub struct Machine {
     pub f16_convert: bool,
     /// Whether instructions round floats to whole numbers.
     pub rounding: bool,
+    /// Whether one instruction gives the greater of two floats, with NaN and the signs of zeros right.
+    pub exact_max: bool,
     /// `I32` or `I64`: as wide as a pointer.
     pub index: DType,
     /// One core's data caches.
@@ -37,6 +39,7 @@ impl Machine {
         fma: true,
         f16_convert: true,
         rounding: true,
+        exact_max: false,
         index: DType::I64,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,

@@ -36,6 +36,7 @@ pub const fn machine(relaxed: bool) -> Machine {
         rounding: true,
         index: DType::I32,
         tile_routine: false,
+        exact_max: false,
         byte_products: false,
         ..Machine::AVX2
     }

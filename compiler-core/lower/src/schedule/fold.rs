@@ -4,14 +4,15 @@
 //! associative reduction may instead run its vectors along the depth, and combine the lanes at the end. That
 //! gives one result at a time, so a long formula after it waits for a batch of them, which fills vectors again.
 
-use davit_ir::flow::{Access, Array, Expr, Fold, Kind, Stage, Store};
+use davit_ir::flow::{Access, Array, Expr, ExprId, Fold, Kind, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value, Variable};
 use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
+use super::keys::Keys;
 use super::loops::{Span, nest, with_lanes};
-use super::scope::{Body, constant};
+use super::scope::{Body, Scope, constant};
 use super::vectorize::{Vectors, vectorize};
 use super::{Context, map};
 
@@ -53,11 +54,14 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
 
     let body = Body::new(b, cx, stage);
     let op = fold.combiner.associative_op().filter(|_| matches!(stage.kind, Kind::Reduce(_)));
+    let keyed = op.and_then(|op| Keys::of(cx.machine, fold, op));
+    let (keys, fold) = keyed.as_ref().map_or((None, fold), |(keys, fold)| (Some(*keys), fold));
     let fold_piece = |b: &mut Builder, starts: &[Index], sizes: &[u64]| {
         let (mut point, lanes) = with_lanes(b, starts, sizes);
         point.resize(space.len(), Index::default());
-        let folder = Folder { body: &body, fold, space: &space, op, lanes: inner.map_or(lanes, |(_, lanes)| lanes) };
-        let inits = body.at(&point).values(b, &fold.inits);
+        let lanes = inner.map_or(lanes, |(_, lanes)| lanes);
+        let folder = Folder { body: &body, fold, space: &space, op, keys, lanes };
+        let inits = folder.operands(b, &mut body.at(&point), &fold.inits);
         let first = if inner.is_some() { vec![folder.identity(b)] } else { inits.clone() };
         let accumulators = folder.accumulators(b, &first);
         folder.walk(b, &loops, &mut point, folder.lanes, &accumulators);
@@ -66,6 +70,9 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
             if inner.is_some() {
                 let total = folder.combine_lanes(b, results[0]);
                 results = body.call(b, &fold.combiner, &[inits[0], total]);
+            }
+            if let Some(keys) = keys {
+                results[0] = keys.decode(b, results[0]);
             }
             let mut scope = body.at(&point);
             scope.set_results(&results);
@@ -92,6 +99,7 @@ struct Folder<'a> {
     space: &'a [u64],
     /// The combiner, if its steps may be regrouped.
     op: Option<ScalarOp>,
+    keys: Option<Keys>,
     /// Of each accumulator.
     lanes: u64,
 }
@@ -100,6 +108,10 @@ impl Folder<'_> {
     fn identity(&self, b: &mut Builder) -> Value {
         let identity = self.op.and_then(|op| op.identity(self.fold.combiner.params[0]));
         constant(b, identity.expect("only an associative op is regrouped"))
+    }
+
+    fn operands(&self, b: &mut Builder, scope: &mut Scope, ids: &[ExprId]) -> Vec<Value> {
+        scope.values(b, ids).into_iter().map(|value| self.keys.map_or(value, |keys| keys.encode(b, value))).collect()
     }
 
     fn accumulators(&self, b: &mut Builder, values: &[Value]) -> Vec<Variable> {
@@ -157,7 +169,7 @@ impl Folder<'_> {
                 vec![b.apply(ScalarOp::MulAdd, &operands)]
             }
             _ => {
-                arguments.extend(scope.values(b, &self.fold.inputs));
+                arguments.extend(self.operands(b, &mut scope, &self.fold.inputs));
                 if filled < self.lanes {
                     let [some, nothing] = [arguments[1], self.identity(b)].map(|value| b.splat(value, filled));
                     arguments[1] = b.shuffle(some, nothing, (0..self.lanes).map(|lane| lane.min(filled)));

@@ -6,6 +6,7 @@
 mod contract;
 mod fold;
 pub mod gpu;
+mod keys;
 mod loops;
 mod map;
 mod routines;

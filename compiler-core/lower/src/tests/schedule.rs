@@ -1,9 +1,13 @@
 //! The CPU schedule's choices, as the kernels show them.
 
 use davit_ir::kernel::Kernel;
+use davit_ir::machine::Machine;
+use davit_ir::scalar::Scalar;
+use davit_ir::{DType, tensor};
 use expect_test::expect;
 
 use super::{lowered, lowered_within};
+use crate::{Lowered, lower};
 
 fn last_kernel(source: &str) -> Kernel {
     lowered_within(1e-5, &[], source).kernels.pop().unwrap()
@@ -102,4 +106,29 @@ fn no_accumulator_is_ragged_beyond_one_register() {
         return %y }"#,
     );
     assert_eq!(kernel.variables.iter().map(|ty| ty.lanes).collect::<Vec<_>>(), [16, 8, 3]);
+}
+
+#[test]
+fn the_extremes_of_floats_heed_every_nan_and_the_signs_of_zeros() {
+    let specials =
+        [0.0, f32::INFINITY, f32::MAX, 1e-45, 1.5, f32::NAN, f32::from_bits(0x7f80_0001), f32::from_bits(!0)];
+    let values: Vec<f32> = specials.into_iter().flat_map(|x| [x, -x]).collect();
+    let rows = values.iter().flat_map(|&x| values.iter().flat_map(move |&y| [vec![x; 40], vec![y]].concat()));
+    let input: Vec<u8> = rows.flat_map(f32::to_le_bytes).collect();
+    for (op, start) in [("max", "0xff800000"), ("min", "0x7f800000")] {
+        let source = format!(
+            r#"func "f"(%x "x": 256x41xf32) -> ("y": 256xf32) {{
+            %start = splat {start} : f32
+            %y = reduce %x, %start axes 1 (f32, f32) {{ $2 = {op} $0, $1; $2 }} : 256xf32
+            return %y }}"#
+        );
+        let program = tensor::parse(&source, Vec::new()).unwrap();
+        let Lowered { hal, kernels, .. } = lower(&program, &Machine::AVX2).unwrap();
+        assert!(count(&kernels[0], [op, "i32x"]) > 0);
+        let floats = |results: Vec<Vec<u8>>| -> Vec<String> {
+            (0..256).map(|n| format!("{:?}", Scalar::read(DType::F32, &results[0], n).to_f64())).collect()
+        };
+        let got = davit_interp::hal::run((&hal, &kernels), (0, &program.functions[0].signature), &[], &[&input]);
+        assert_eq!(floats(got.unwrap()), floats(davit_interp::run(&program, 0, &[], &[&input]).unwrap()));
+    }
 }
