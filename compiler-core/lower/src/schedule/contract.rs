@@ -30,7 +30,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Cont
         [&vec![Span::whole(1); batch.len()][..], &[rows.clone(), Span::whole(blocks.width.min(columns.size))]].concat();
     // An epilogue whose vectors do not run along the columns needs more rows than one register tile has.
     let by_tile = blocks.depth == stage.depth
-        && map::plan(cx, &epilogue, &panel_spans).along.is_none_or(|(number, _)| number == rank - 1);
+        && cx.vectors(&epilogue, &panel_spans).along.is_none_or(|(number, _)| number == rank - 1);
 
     let in_place = panel_in_place(stage, contraction, &blocks, rows.size);
     let (mut copy, copied) = (None, Array { dtype, len: volume(&blocks.depth) * blocks.width });

@@ -11,9 +11,9 @@ use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
 use super::keys::Keys;
-use super::loops::{Span, nest, with_lanes};
+use super::loops::{Span, nest, space, with_lanes};
 use super::scope::{Body, Scope, constant};
-use super::vectorize::{Vectors, vectorize};
+use super::vectorize::Vectors;
 use super::{Context, map};
 
 /// A depth of up to this many expressions in all, such as a 3x3 window's, is unrolled.
@@ -27,7 +27,7 @@ const SUM_BLOCK: u64 = 256;
 const BATCH: u64 = 64;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
-    let Vectors { along, finish, .. } = vectorize(cx.machine, stage, &space(stage, spans), |memory| cx.element(memory));
+    let Vectors { along, finish, .. } = cx.vectors(stage, spans);
     let Some(number) = finish else { return emit_along(b, cx, stage, fold, spans, along) };
     let memory = cx.local(b, Array { dtype: fold.combiner.params[0], len: BATCH }, Index::default());
     let held = Access { memory, index: Index::axis(number, stage.extents[number]) };
@@ -40,10 +40,6 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans
         emit_along(b, cx, &bare, fold, &batch, along);
         map::emit(b, cx, &epilogue, &batch);
     });
-}
-
-fn space(stage: &Stage, spans: &[Span]) -> Vec<u64> {
-    spans.iter().map(|span| span.size).chain(stage.depth.iter().copied()).collect()
 }
 
 fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], along: Option<(usize, u64)>) {

@@ -1,5 +1,6 @@
 //! Loops over the part of an axis that a tile covers.
 
+use davit_ir::flow::Stage;
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value};
 use davit_ir::scalar::{Comparison, ScalarOp};
@@ -65,6 +66,11 @@ impl Span {
             _ => {}
         }
     }
+}
+
+/// The extents that loops cover: those of `spans`, and then the whole depth.
+pub fn space(stage: &Stage, spans: &[Span]) -> Vec<u64> {
+    spans.iter().map(|span| span.size).chain(stage.depth.iter().copied()).collect()
 }
 
 /// Strips every span. The axes in `inner` go innermost, in that order and with those steps; the others step by one.

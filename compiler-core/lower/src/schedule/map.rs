@@ -5,16 +5,11 @@ use davit_ir::kernel::Builder;
 
 use super::loops::{Span, nest, with_lanes};
 use super::scope::Body;
-use super::vectorize::{Vectors, vectorize};
+use super::vectorize::Vectors;
 use super::{Context, transpose};
 
-pub fn plan(cx: &Context, stage: &Stage, spans: &[Span]) -> Vectors {
-    let space: Vec<u64> = spans.iter().map(|span| span.size).collect();
-    vectorize(cx.machine, stage, &space, |memory| cx.element(memory))
-}
-
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
-    match plan(cx, stage, spans) {
+    match cx.vectors(stage, spans) {
         Vectors { along: Some((along, lanes)), across: Some((across, loads)), .. } => {
             transpose::emit(b, cx, stage, spans, [across, along], lanes, &loads);
         }

@@ -28,9 +28,10 @@ use davit_ir::kernel::{Builder, Kernel};
 use davit_ir::machine::Machine;
 use davit_ir::text::join;
 use davit_ir::types::volume;
-use loops::Span;
+use loops::{Span, space};
 pub use tiling::panel_width;
 use tiling::{Tiling, tiling};
+use vectorize::{Vectors, vectorize};
 
 use crate::legalize::storage;
 
@@ -90,6 +91,11 @@ impl Context<'_> {
         let memory = b.local(Array { dtype: storage(array.dtype), len: array.len });
         self.locals.insert(memory, (array.dtype, origin));
         memory
+    }
+
+    /// How a stage fills its vectors over `spans` of its parallel axes.
+    fn vectors(&self, stage: &Stage, spans: &[Span]) -> Vectors {
+        vectorize(self.machine, stage, &space(stage, spans), |memory| self.element(memory))
     }
 
     fn move_local(&mut self, memory: Memory, origin: Index) {

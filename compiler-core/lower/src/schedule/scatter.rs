@@ -9,25 +9,23 @@ use davit_ir::kernel::Builder;
 
 use super::loops::{Span, nest, with_lanes};
 use super::scope::Body;
-use super::vectorize::vectorize;
 use super::{Context, map};
 
 const BATCH: u64 = 256;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
+    let along = cx.vectors(stage, spans).along;
     let spans = with_depth(stage, spans);
-    let space: Vec<u64> = spans.iter().map(|span| span.size).collect();
-    let along = vectorize(cx.machine, stage, &space, |memory| cx.element(memory)).along;
     let (ready, dtypes) = (ready_values(stage), Body::new(b, cx, stage).dtypes);
     if along.is_some() || ready.is_empty() || stage.depth.last().is_none_or(|&steps| steps < BATCH) {
         return emit_steps(b, cx, stage, &spans, along);
     }
 
-    let (last, mut steps) = (space.len() - 1, stage.clone());
+    let (last, mut steps) = (spans.len() - 1, stage.clone());
     let mut prologue = Stage { exprs: stage.exprs.clone(), ..Stage::map(&stage.space()) };
     for value in ready {
         let memory = cx.local(b, Array { dtype: dtypes[value.index()], len: BATCH }, Index::default());
-        let to = Access { memory, index: Index::axis(last, space[last]) };
+        let to = Access { memory, index: Index::axis(last, spans[last].size) };
         steps.exprs[value.index()] = Expr::Load(to.clone());
         prologue.stores.push(Store { to, value });
     }
