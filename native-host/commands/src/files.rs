@@ -46,6 +46,8 @@ impl File {
     /// Turns UTF-16, which PowerShell's `>` writes, into UTF-8, and leaves anything else as it is.
     pub fn into_utf8(self) -> Result<File> {
         let (big_endian, skipped) = match self.bytes[..] {
+            // UTF-32.
+            [0xff, 0xfe, 0, 0, ..] => return Ok(self),
             [0xff, 0xfe, ..] => (false, 2),
             [0xfe, 0xff, ..] => (true, 2),
             // Without a byte-order mark, it starts with two characters of ASCII.
