@@ -48,7 +48,8 @@ fn a_model_may_be_piped_in_any_encoding() {
     let marked = format!("\u{feff}{}", DENSE.replace('\n', "\r\n"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
     let (little, big) = (utf16(u16::to_le_bytes), utf16(u16::to_be_bytes));
-    for text in [marked.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+    let returns = format!("// A comment\n{DENSE}").replace('\n', "\r");
+    for text in [marked.as_bytes(), returns.as_bytes(), &little, &big, &little[2..], &big[2..]] {
         let printed = dense_folder().succeed_with_input("run - --weights w.safetensors --input x.npy", text);
         assert_eq!(printed, DENSE_RESULT);
     }

@@ -60,7 +60,9 @@ impl<'a> Cursor<'a> {
                     self.location = Location { line: self.location.line.saturating_add(1), column: 1 };
                     columns = 0;
                 }
-                Some(b'/') if self.sees("//") => self.offset += self.rest().find('\n').unwrap_or(self.rest().len()) - 1,
+                Some(b'/') if self.sees("//") => {
+                    self.offset += self.rest().find(['\n', '\r']).unwrap_or(self.rest().len()) - 1;
+                }
                 _ => break,
             }
             self.offset += 1;
