@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{join, list};
-use davit_ir::{Constant, Diagnostic, Element, Location, ModelType, Result, TensorType, ensure};
+use davit_ir::{Constant, Diagnostic, Element, Location, ModelType, Result, Sources, TensorType, ensure};
 
+use crate::data::load_if_scalar;
 use crate::declared::Declared;
 use crate::{OpenPort, Outline, Request, Weight};
 
@@ -17,9 +19,25 @@ pub struct Input<'a> {
 }
 
 pub enum Binding<'r> {
-    Weight(&'r Constant),
+    Weight(&'r Weight),
     /// As it is stored.
     Parameter(TensorType),
+}
+
+impl Weight {
+    /// As an input with such elements is stored.
+    pub(crate) fn value(&self, b: &mut Builder, sources: &dyn Sources, wanted: Element) -> Result<Value> {
+        let Constant { data, .. } = load_if_scalar(sources, &self.constant)?;
+        let stored = b.constant(Constant { ty: self.type_for(wanted).storage(), data })?;
+        b.convert(stored, wanted.storage())
+    }
+
+    /// Bytes without a meaning take the `wanted` one, if NumPy lacks it.
+    fn type_for(&self, wanted: Element) -> ModelType {
+        let is_opaque = matches!(wanted, Element::Minifloat(_) | Element::Short { .. });
+        let element = self.element.unwrap_or(if is_opaque { wanted } else { Element::Plain(self.constant.ty.dtype) });
+        ModelType::stored_as(element, &self.constant.ty)
+    }
 }
 
 /// A weight's file, and its position there.
@@ -37,16 +55,19 @@ pub struct Binder<'r> {
     used_weights: BTreeSet<Place>,
     used_shapes: BTreeSet<&'r str>,
     input_names: Vec<String>,
+    /// The notes on weights of another precision.
+    conversions: BTreeSet<String>,
 }
 
 impl<'r> Binder<'r> {
     pub fn new(request: &'r Request) -> Binder<'r> {
-        Binder { request, used_weights: BTreeSet::new(), used_shapes: BTreeSet::new(), input_names: Vec::new() }
+        let (used_weights, used_shapes, input_names, conversions) = Default::default();
+        Binder { request, used_weights, used_shapes, input_names, conversions }
     }
 
     pub fn bind(&mut self, inputs: &[Input]) -> Result<Vec<Binding<'r>>> {
         let bindings = inputs.iter().zip(self.choose(inputs)?).map(|(input, choice)| match choice {
-            Choice::Weight(file, tensor) => Ok(Binding::Weight(&self.request.weights[file].tensors[tensor].constant)),
+            Choice::Weight(file, tensor) => Ok(Binding::Weight(&self.request.weights[file].tensors[tensor])),
             Choice::Shape(shape) => parameter(input, shape).map_err(|error| error.at(input.location)),
         });
         bindings.collect()
@@ -118,9 +139,14 @@ impl<'r> Binder<'r> {
                 let Input { name: input, ty, .. } = &inputs[position];
                 let rivals = || few(matches.iter().map(|&position| &inputs[position].name));
                 ensure!(matches.len() == 1, "`{name}` in {file} could bind any of the inputs {}", rivals());
-                let own = type_for(weight, ty.element);
-                let fits = own.element == ty.element && ty.admits_shape(&own.shape);
+                let own = weight.type_for(ty.element);
+                let fits =
+                    (own.element == ty.element || converts(own.element, ty.element)) && ty.admits_shape(&own.shape);
                 ensure!(fits, "`{name}` in {file} is {own}, but the input `{input}` is {ty}");
+                if own.element != ty.element {
+                    self.conversions
+                        .insert(format!("{file} has weights of {} that were converted to {}", own.element, ty.element));
+                }
                 let earlier = bound[position].replace((f, t));
                 ensure!(earlier.is_none(), "`{name}` in {file} is a second weight for the input `{input}`");
             }
@@ -135,7 +161,7 @@ impl<'r> Binder<'r> {
         if let Some((name, _)) = self.request.shapes.iter().find(|(name, _)| !self.used_shapes.contains(&name[..])) {
             return Err(Diagnostic::invalid(format!("a shape is given for `{name}`, which is no input")).help(inputs));
         }
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(self.conversions);
         for (f, file) in self.request.weights.iter().enumerate() {
             let spare = file.tensors.iter().zip(0..).filter(|&(_, t)| !self.used_weights.contains(&(f, t)));
             let spare: Vec<&String> = spare.map(|(weight, _)| &weight.name).collect();
@@ -152,11 +178,9 @@ impl<'r> Binder<'r> {
     }
 }
 
-/// The type of a weight. Bytes without a meaning take the `wanted` one, if NumPy lacks it.
-fn type_for(weight: &Weight, wanted: Element) -> ModelType {
-    let is_opaque = matches!(wanted, Element::Minifloat(_) | Element::Short { .. });
-    let element = weight.element.unwrap_or(if is_opaque { wanted } else { Element::Plain(weight.constant.ty.dtype) });
-    ModelType::stored_as(element, &weight.constant.ty)
+/// Checkpoints come in every precision, so floats convert to floats.
+fn converts(from: Element, to: Element) -> bool {
+    from.storage().is_float() && to.storage().is_float() && from.parts() == to.parts()
 }
 
 #[derive(Clone, Copy)]

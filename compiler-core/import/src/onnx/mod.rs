@@ -25,7 +25,6 @@ pub use survey::Survey;
 use syntax::{Dim, Model, OPSETS, Port};
 
 use crate::bind::{Binder, Binding, Input, few, positions};
-use crate::data::load_if_scalar;
 use crate::declared::Declared;
 use crate::request::Boundary;
 use crate::{Imported, OpenPort, Outline, Request};
@@ -145,13 +144,14 @@ fn inputs<'a>(ports: &'a [Port], extents: &Extents) -> Result<Vec<Input<'a>>> {
 
 fn import_entry(b: &mut Builder, context: &Context, binder: &mut Binder, extents: &Extents) -> Result<Boundary> {
     let graph = &context.model.graph;
-    let bindings = binder.bind(&inputs(&graph.inputs, extents)?)?;
+    let inputs = inputs(&graph.inputs, extents)?;
+    let bindings = binder.bind(&inputs)?;
     let positions = positions(&bindings);
 
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
-    for (binding, port) in bindings.into_iter().zip(&graph.inputs) {
+    for (binding, port) in bindings.into_iter().zip(&inputs) {
         arguments.push(match binding {
-            Binding::Weight(weight) => b.constant(load_if_scalar(context.sources, weight)?)?,
+            Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {
                 names.push(port.name.clone());
                 b.param(ty).map_err(|error| error.within(format!("the input `{}`", port.name)))?

@@ -17,13 +17,12 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use catalog::supported_ops;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{join, list, unescape};
-use davit_ir::{Constant, Diagnostic, Fault, Result, Sources, TensorType};
+use davit_ir::{Diagnostic, Fault, Result, Sources};
 use ops::Context;
 use source::Source;
 use syntax::{Function, Module, Place, Port, Slot};
 
 use crate::bind::{Binder, Binding, Input, few, positions};
-use crate::data::load_if_scalar;
 use crate::decompose::storage::{pack, unpack};
 use crate::request::Boundary;
 use crate::{Imported, OpenPort, Outline, Request};
@@ -103,10 +102,7 @@ fn import_entry(b: &mut Builder, context: Context, binder: &mut Binder, name: &s
     for ((binding, input), port) in bindings.into_iter().zip(inputs).zip(whole(&function.inputs)) {
         b.location = input.location;
         let stored = match binding {
-            Binding::Weight(weight) => {
-                let weight = load_if_scalar(context.sources, weight)?;
-                b.constant(Constant { ty: TensorType { dtype: port.ty.dtype(), ..weight.ty }, ..weight })?
-            }
+            Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {
                 let param = b.param(ty).map_err(|error| error.at(input.location))?;
                 names.push(input.name);

@@ -54,7 +54,30 @@ fn weights_bind_by_path_and_scalars_are_folded() {
 }
 
 #[test]
+fn weights_of_another_precision_are_converted_with_a_note() {
+    check(
+        &LAYER.replace("f32", "bf16"),
+        weights(&[("fc.0.w", &[2]), ("fc.scale", &[])]),
+        expect![[r#"
+        func "main"(%0 "x": 2xbf16, %1 "arg3": bf16) at [2, 3] -> ("result0": bf16 aliases %1, "result1": 2xbf16 aliases %0) {
+          %2 = constant @0 : 2xf32
+          %3 = convert.bf16 %2 : 2xbf16
+          %4 = splat 2.0 : bf16
+          %5 = mul %0, %3 : 2xbf16
+          %6 = mul %1, %4 : bf16
+          return %6, %5
+        }
+        w.npz has weights of f32 that were converted to bf16"#]],
+    );
+}
+
+#[test]
 fn weights_that_do_not_fit_are_refused() {
+    check(
+        &LAYER.replace("f32", "i32"),
+        weights(&[("x", &[2])]),
+        expect!["Invalid at 0:0: `x` in w.npz is 2xf32, but the input `x` is 2xi32"],
+    );
     check(
         LAYER,
         weights(&[("arg2", &[1, 2])]),
