@@ -83,10 +83,10 @@ create_environment() {
 # DAVIT_TOOLCHAIN=conda passes over the machine's own tools.
 set_up() {
     { has cc && has c++; } || fail "Davit needs a C and a C++ compiler (Debian: build-essential)"
-    if ! toolchain_is_current; then
-        if [[ ${DAVIT_TOOLCHAIN:-} != conda ]] && use_system_tools; then return; fi
-        create_environment "$toolchain" "$root/environment.yml"
-    fi
+    if ! toolchain_is_current && [[ ${DAVIT_TOOLCHAIN:-} != conda ]] && use_system_tools; then return; fi
+    mkdir -p "$cache"
+    # A second run waits for the first one's installation, and then finds it done.
+    { flock 9 && { toolchain_is_current || create_environment "$toolchain" "$root/environment.yml"; }; } 9>"$cache/lock"
     export PATH=$toolchain/bin:$PATH LLVM_SYS_221_PREFIX=$toolchain
 }
 
