@@ -1,7 +1,9 @@
 //! Translates one kernel's statements into LLVM's, and frames them as the CPU function that `hal` describes.
 
 use davit_ir::DType;
-use davit_ir::kernel::{Address, Array, Expr, Factors, Kernel, Memory, Pack, Statement, Tile, Type, Value};
+use davit_ir::kernel::{
+    Address, Array, Expr, Factors, Kernel, Memory, Pack, REGISTER_LOCAL_BYTES, Statement, Tile, Type, Value,
+};
 use davit_ir::scalar::ScalarOp;
 use inkwell::basic_block::BasicBlock;
 use inkwell::context::Context;
@@ -16,9 +18,6 @@ use crate::word32;
 
 /// The most rows that the tile routine takes.
 const TILE_ROWS: u32 = 12;
-
-/// A local up to this size goes on the stack, from where LLVM can move it into registers.
-const STACK_LOCAL_BYTES: u64 = 64;
 
 /// Adds `davit_kernel_NUMBER` to the module.
 pub fn translate<'ctx>(
@@ -40,7 +39,8 @@ pub fn translate<'ctx>(
     let binding =
         |number| Ok(ops.builder.build_load(pointer, at(table, pointer.into(), number), "")?.into_pointer_value());
     let local = |(number, array): (usize, &Array)| match array.bytes() {
-        1..=STACK_LOCAL_BYTES => {
+        // From the stack, LLVM can move it into registers.
+        1..=REGISTER_LOCAL_BYTES => {
             let ty = ops.scalar(array.dtype).array_type(array.len as u32);
             let place = ops.builder.build_alloca(ty, "")?;
             // If only vectors are ever stored, LLVM 22's SROA may join them before the last one is computed.

@@ -27,6 +27,9 @@ use crate::scalar::{Scalar, ScalarOp};
 /// The most lanes of a vector. Any count up to it may occur: a back end splits wide vectors and pads ragged ones.
 pub const MAX_LANES: u64 = 128;
 
+/// A back end should try to keep a local up to this size in registers.
+pub const REGISTER_LOCAL_BYTES: u64 = 64;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,

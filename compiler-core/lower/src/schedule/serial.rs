@@ -5,15 +5,13 @@
 
 use davit_ir::flow::{Access, Expr, Memory, Repeat, Stage, Store};
 use davit_ir::index::Index;
-use davit_ir::kernel::Builder;
+use davit_ir::kernel::{Builder, REGISTER_LOCAL_BYTES};
 
 use super::{Context, emit_stage, scope};
 
-const STATE_BYTES: u64 = 64;
-
 pub fn emit(b: &mut Builder, cx: &mut Context, mut stages: Vec<Stage>, Repeat { test, mut flag }: Repeat) {
     let mut write_backs = Vec::new();
-    for (&array, number) in cx.bindings.iter().zip(0..).filter(|(array, _)| array.bytes() <= STATE_BYTES) {
+    for (&array, number) in cx.bindings.iter().zip(0..).filter(|(array, _)| array.bytes() <= REGISTER_LOCAL_BYTES) {
         let (binding, local) = (Memory::Binding(number), cx.local(b, array, Index::default()));
         emit_stage(b, cx, &copy(binding, local, array.len), &[]);
         if stages.iter().flat_map(|stage| &stage.stores).any(|store| store.to.memory == binding) {
