@@ -13,10 +13,13 @@ use crate::scalar::{Scalar, ScalarOp};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Level(usize);
 
+#[derive(Default)]
 struct Block {
     statements: Vec<Statement>,
     /// The pure expressions whose values were made here.
     shared: BTreeMap<(Expr, Type), Value>,
+    /// The same for loads, since the last statement that might have written.
+    loaded: BTreeMap<(Expr, Type), Value>,
     /// How far out of this block pure work may move: not out of a branch, which is there to save it.
     work_floor: usize,
     /// How far out a load may move: not out of a loop that may never run, where its address may be invalid.
@@ -35,8 +38,7 @@ impl Builder {
     pub fn new(index: DType, bindings: Vec<Array>) -> Builder {
         let (name, threads, locals, types, variables, body) = Default::default();
         let kernel = Kernel { name, tiles: 1, threads, index, bindings, locals, types, variables, body };
-        let body = Block { statements: Vec::new(), shared: BTreeMap::new(), work_floor: 0, load_floor: 0 };
-        Builder { kernel, open: vec![body], facts: Vec::new() }
+        Builder { kernel, open: vec![Block::default()], facts: Vec::new() }
     }
 
     /// Drops the values that nothing reads.
@@ -69,6 +71,9 @@ impl Builder {
     }
 
     pub fn push(&mut self, statement: Statement) {
+        if !matches!(statement, Statement::Assign(..)) {
+            self.open.iter_mut().for_each(|block| block.loaded.clear());
+        }
         let Level(level) = self.level();
         self.open[level].statements.push(statement);
     }
@@ -243,7 +248,12 @@ impl Builder {
     pub fn load(&mut self, address: Address, lanes: u64, since: Level) -> Value {
         let ty = Type { dtype: self.array(address.memory).dtype, lanes };
         let expr = if self.ty(address.index).lanes > 1 { Expr::Gather(address) } else { Expr::Load(address) };
-        self.place(expr, ty, since.0.max(self.open[self.level().0].load_floor))
+        let floor = since.0.max(self.open[self.level().0].load_floor);
+        let (level, key) = (floor.max(self.facts[address.index.0 as usize].0), (expr, ty));
+        let known = self.open[level].loaded.get(&key).copied();
+        let value = known.unwrap_or_else(|| self.place(key.0.clone(), ty, level));
+        self.open[level].loaded.insert(key, value);
+        value
     }
 
     pub fn store(&mut self, address: Address, value: Value) {
@@ -270,7 +280,7 @@ impl Builder {
         let (level, outer) = (self.open.len(), &self.open[self.open.len() - 1]);
         let work_floor = if holds_work { level } else { outer.work_floor };
         let load_floor = if holds_loads { level } else { outer.load_floor };
-        self.open.push(Block { statements: Vec::new(), shared: BTreeMap::new(), work_floor, load_floor });
+        self.open.push(Block { work_floor, load_floor, ..Block::default() });
     }
 
     fn leave(&mut self) -> Vec<Statement> {

@@ -1,10 +1,12 @@
 //! Reductions and scans.
 //!
 //! With vectors along a parallel axis, each lane folds its own point in order, which is right for any combiner. An
-//! associative reduction may instead run its vectors along the depth, and combine the lanes at the end. That
-//! gives one result at a time, so a long formula after it waits for a batch of them, which fills vectors again.
+//! associative reduction may instead run its vectors along the depth, and combine the lanes at the end.
+//!
+//! Neighbouring points that read the same weights, as in a depthwise convolution, are folded together as a gang. Each
+//! has its own accumulators, and they share their loads.
 
-use davit_ir::flow::{Access, Array, Expr, ExprId, Fold, Kind, Stage, Store};
+use davit_ir::flow::{ExprId, Fold, Kind, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value, Variable};
 use davit_ir::scalar::ScalarOp;
@@ -14,7 +16,7 @@ use super::keys::Keys;
 use super::loops::{Span, nest, space, with_lanes};
 use super::scope::{Body, Scope, constant};
 use super::vectorize::Vectors;
-use super::{Context, map};
+use super::{Context, batches};
 
 /// A depth of up to this many expressions in all, such as a 3x3 window's, is unrolled.
 const UNROLLED: u64 = 100;
@@ -23,26 +25,15 @@ const UNROLLED: u64 = 100;
 /// Rounding error then grows with the root of the length, rather than with the length.
 const SUM_BLOCK: u64 = 256;
 
-/// How many results wait for the map that finishes them.
-const BATCH: u64 = 64;
-
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
-    let Vectors { along, finish, .. } = cx.vectors(stage, spans);
-    let Some(number) = finish else { return emit_along(b, cx, stage, fold, spans, along) };
-    let memory = cx.local(b, Array { dtype: fold.combiner.params[0], len: BATCH }, Index::default());
-    let held = Access { memory, index: Index::axis(number, stage.extents[number]) };
-    let mut bare = stage.clone();
-    bare.stores = vec![Store { to: held.clone(), value: bare.push(Expr::Result(0)) }];
-    let epilogue = map::epilogue(stage, held);
-    nest(b, spans, &[(number, BATCH)], &mut |b, starts, sizes| {
-        let batch = Span::all(starts, sizes);
-        cx.move_local(memory, starts[number].clone());
-        emit_along(b, cx, &bare, fold, &batch, along);
-        map::emit(b, cx, &epilogue, &batch);
+    let vectors = cx.vectors(stage, spans);
+    batches::emit(b, cx, stage, spans, &vectors.batch, |b, cx, stage, spans| {
+        emit_along(b, cx, stage, fold, spans, &vectors);
     });
 }
 
-fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], along: Option<(usize, u64)>) {
+fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], vectors: &Vectors) {
+    let &Vectors { along, gang, .. } = vectors;
     let (rank, space) = (spans.len(), space(stage, spans));
     let (outer, inner) = (along.filter(|&(number, _)| number < rank), along.filter(|&(number, _)| number >= rank));
     let others = (rank..space.len()).filter(|&number| inner.is_none_or(|(other, _)| other != number));
@@ -53,15 +44,22 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
     let keyed = op.and_then(|op| Keys::of(cx.machine, fold, op));
     let (keys, fold) = keyed.as_ref().map_or((None, fold), |(keys, fold)| (Some(*keys), fold));
     let fold_piece = |b: &mut Builder, starts: &[Index], sizes: &[u64]| {
-        let (mut point, lanes) = with_lanes(b, starts, sizes);
+        let mut sizes = sizes.to_vec();
+        let gang = gang.map(|(number, _)| (number, std::mem::replace(&mut sizes[number], 1)));
+        let (mut point, lanes) = with_lanes(b, starts, &sizes);
         point.resize(space.len(), Index::default());
         let lanes = inner.map_or(lanes, |(_, lanes)| lanes);
-        let folder = Folder { body: &body, fold, space: &space, op, keys, lanes };
-        let inits = folder.operands(b, &mut body.at(&point), &fold.inits);
+        let folder = Folder { body: &body, fold, space: &space, op, keys, lanes, gang };
+        let members = folder.members(&point);
+        let inits: Vec<Value> =
+            members.iter().flat_map(|point| folder.operands(b, &mut body.at(point), &fold.inits)).collect();
         let first = if inner.is_some() { vec![folder.identity(b)] } else { inits.clone() };
         let accumulators = folder.accumulators(b, &first);
         folder.walk(b, &loops, &mut point, folder.lanes, &accumulators);
-        if matches!(stage.kind, Kind::Reduce(_)) {
+        if !matches!(stage.kind, Kind::Reduce(_)) {
+            return;
+        }
+        for (point, accumulators) in members.iter().zip(accumulators.chunks(fold.inits.len())) {
             let mut results: Vec<Value> = accumulators.iter().map(|&variable| b.read(variable)).collect();
             if inner.is_some() {
                 let total = folder.combine_lanes(b, results[0]);
@@ -70,13 +68,13 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
             if let Some(keys) = keys {
                 results[0] = keys.decode(b, results[0]);
             }
-            let mut scope = body.at(&point);
+            let mut scope = body.at(point);
             scope.set_results(&results);
             scope.store(b);
         }
     };
     let register = fold.combiner.params.iter().map(|dtype| cx.machine.lanes(dtype.accumulator())).min().unwrap_or(1);
-    nest(b, spans, outer.as_slice(), &mut |b, starts, sizes| {
+    nest(b, spans, &[gang.as_slice(), outer.as_slice()].concat(), &mut |b, starts, sizes| {
         let Some((number, _)) = outer else { return fold_piece(b, starts, sizes) };
         // LLVM would carry a ragged vector of several registers round the loop as so many scalars.
         let (mut starts, mut sizes, mut left) = (starts.to_vec(), sizes.to_vec(), sizes[number]);
@@ -98,9 +96,20 @@ struct Folder<'a> {
     keys: Option<Keys>,
     /// Of each accumulator.
     lanes: u64,
+    /// The axis along which several points are folded together, and how many.
+    gang: Option<(usize, u64)>,
 }
 
 impl Folder<'_> {
+    /// The points that are folded together, from `first` on.
+    fn members(&self, first: &[Index]) -> Vec<Vec<Index>> {
+        let mut members = vec![first.to_vec(); self.gang.map_or(1, |(_, count)| count as usize)];
+        if let Some((number, _)) = self.gang {
+            members.iter_mut().zip(0..).for_each(|(point, shift)| point[number] = first[number].clone() + shift);
+        }
+        members
+    }
+
     fn identity(&self, b: &mut Builder) -> Value {
         let identity = self.op.and_then(|op| op.identity(self.fold.combiner.params[0]));
         constant(b, identity.expect("only an associative op is regrouped"))
@@ -128,7 +137,10 @@ impl Folder<'_> {
 
     /// Runs `loops` around the steps of the fold. `filled` lanes hold elements.
     fn walk(&self, b: &mut Builder, loops: &[(usize, u64)], point: &mut [Index], filled: u64, into: &[Variable]) {
-        let Some((&(number, step), rest)) = loops.split_first() else { return self.step(b, point, filled, into) };
+        let Some((&(number, step), rest)) = loops.split_first() else {
+            let members = self.members(point).into_iter().zip(into.chunks(self.fold.inits.len()));
+            return members.for_each(|(point, into)| self.step(b, &point, filled, into));
+        };
         let trips = |loops: &[(usize, u64)]| {
             volume(&loops.iter().map(|&(n, step)| self.space[n].div_ceil(step)).collect::<Vec<_>>())
         };
@@ -145,11 +157,13 @@ impl Folder<'_> {
             let block = (SUM_BLOCK.max(all.isqrt().next_power_of_two()) / trips(rest)).max(1) * step;
             Span::whole(extent).strip(b, block, &mut |b, start, size| {
                 let zero = self.identity(b);
-                let part = self.accumulators(b, &[zero]);
+                let part = self.accumulators(b, &vec![zero; into.len()]);
                 Span::new(start, size).strip(b, step, &mut |b, start, size| piece(b, start, size, &part));
-                let sums = [b.read(into[0]), b.read(part[0])];
-                let sum = self.body.call(b, &self.fold.combiner, &sums)[0];
-                b.assign(into[0], sum);
+                for (&whole, &part) in into.iter().zip(&part) {
+                    let sums = [b.read(whole), b.read(part)];
+                    let sum = self.body.call(b, &self.fold.combiner, &sums)[0];
+                    b.assign(whole, sum);
+                }
             });
         } else {
             Span::whole(extent).strip(b, step, &mut |b, start, size| piece(b, start, size, into));

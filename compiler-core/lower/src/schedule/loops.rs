@@ -68,6 +68,15 @@ impl Span {
     }
 }
 
+/// The size of each part, when `extent` is cut as evenly as can be into multiples of `unit` no larger than `most`.
+pub fn even(extent: u64, most: u64, unit: u64) -> u64 {
+    if most >= extent {
+        return extent;
+    }
+    let units = extent.div_ceil(unit);
+    (units.div_ceil(units.div_ceil((most / unit).max(1))) * unit).min(extent)
+}
+
 /// The extents that loops cover: those of `spans`, and then the whole depth.
 pub fn space(stage: &Stage, spans: &[Span]) -> Vec<u64> {
     spans.iter().map(|span| span.size).chain(stage.depth.iter().copied()).collect()

@@ -6,20 +6,20 @@ use davit_ir::kernel::Builder;
 use super::loops::{Span, nest, with_lanes};
 use super::scope::Body;
 use super::vectorize::Vectors;
-use super::{Context, transpose};
+use super::{Context, batches, transpose};
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
     match cx.vectors(stage, spans) {
         Vectors { along: Some((along, lanes)), across: Some((across, loads)), .. } => {
             transpose::emit(b, cx, stage, spans, [across, along], lanes, &loads);
         }
-        Vectors { along, .. } => {
+        Vectors { along, batch, .. } => batches::emit(b, cx, stage, spans, &batch, |b, cx, stage, spans| {
             let body = Body::new(b, cx, stage);
             nest(b, spans, along.as_slice(), &mut |b, starts, sizes| {
                 let (point, _) = with_lanes(b, starts, sizes);
                 body.at(&point).store(b);
             });
-        }
+        }),
     }
 }
 

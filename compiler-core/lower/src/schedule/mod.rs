@@ -3,6 +3,7 @@
 //! The grid is cut into tiles, and a tile runs each stage in turn over its box of the grid. Every size comes from
 //! the machine's description. None depends on the number of threads, so neither does any result.
 
+mod batches;
 mod contract;
 mod fold;
 pub mod gpu;

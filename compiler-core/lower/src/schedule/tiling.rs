@@ -6,7 +6,8 @@ use davit_ir::kernel::Run;
 use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
-use super::vectorize::vectorize;
+use super::loops::even;
+use super::vectorize::{TURNED_ROWS, vectorize};
 use crate::graph::axis;
 
 /// Work of fewer instructions than this, a few microseconds, is done before other threads could help.
@@ -29,15 +30,6 @@ pub struct Tiling {
     pub sizes: Vec<u64>,
     /// The grid's axes, from the one that changes slowest between consecutive tiles.
     pub order: Vec<usize>,
-}
-
-/// The size of each part, when `extent` is cut as evenly as can be into multiples of `unit` no larger than `most`.
-fn even(extent: u64, most: u64, unit: u64) -> u64 {
-    if most >= extent {
-        return extent;
-    }
-    let units = extent.div_ceil(unit);
-    (units.div_ceil(units.div_ceil((most / unit).max(1))) * unit).min(extent)
 }
 
 /// As [`even`], but cuts a few parts into an even count, if `others` would not make it one: three tiles take two
@@ -148,14 +140,13 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
             contraction_cost(machine, stage, contraction)
         } else {
             let vectors = vectorize(machine, stage, &stage.space(), |memory| dispatch.array(memory).dtype);
-            if let Some((number, lanes)) = vectors.along {
-                needs(number, lanes);
-                // Whole cache lines, and two of them, since they are fetched in pairs.
-                vectors.across.iter().for_each(|&(other, _)| needs(other, lanes.max(32)));
-            }
-            // In a group, so many rows would not stay in L1 from one stage to the next.
-            if let (Some(number), 1) = (vectors.finish, dispatch.stages.len()) {
-                needs(number, machine.lanes(DType::F32));
+            vectors.along.into_iter().chain(vectors.gang).for_each(|(number, unit)| needs(number, unit));
+            vectors.across.iter().for_each(|&(other, _)| needs(other, TURNED_ROWS));
+            match vectors.batch[..] {
+                [(other, rows), _] => needs(other, rows),
+                // In a group, so many rows would not stay in L1 from one stage to the next.
+                [(number, _)] if dispatch.stages.len() == 1 => needs(number, machine.lanes(DType::F32)),
+                _ => {}
             }
             vectors.cost.saturating_mul(if matches!(stage.kind, Kind::Sort { .. }) { 32 } else { 1 })
         };

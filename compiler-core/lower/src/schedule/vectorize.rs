@@ -1,18 +1,25 @@
 //! Chooses the axis along which a stage fills its vectors, by estimating the instructions that each choice takes.
 
 use davit_ir::DType;
-use davit_ir::flow::{Access, Expr, ExprId, Kind, Memory, Stage};
+use davit_ir::flow::{Access, Expr, ExprId, Kind, Memory, Stage, Store};
 use davit_ir::index::{Index, Name};
 use davit_ir::kernel::MAX_LANES;
 use davit_ir::machine::Machine;
 use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
+use super::loops::even;
 use super::scope::SHUFFLED_STRIDE;
 use crate::graph::axis;
 
 /// A formula of more instructions than this is long, as is any with a function such as `exp`.
 const HEAVY: u64 = 16;
+
+/// How many results lie along the last axis of a batch.
+const BATCH: u64 = 64;
+
+/// A transposition takes this many rows at once: whole cache lines, and two of them, since they are fetched in pairs.
+pub const TURNED_ROWS: u64 = 32;
 
 #[derive(Clone, Default)]
 pub struct Vectors {
@@ -20,8 +27,10 @@ pub struct Vectors {
     pub along: Option<(usize, u64)>,
     /// A second axis, along which these loads are contiguous instead. They are transposed in square blocks.
     pub across: Option<(usize, Vec<ExprId>)>,
-    /// If the vectors run along a reduction's depth, an axis along which a map then finishes its results.
-    pub finish: Option<usize>,
+    /// An axis along which a reduction folds several points together, and how many.
+    pub gang: Option<(usize, u64)>,
+    /// The axes and sizes of a [batch](super::batches) of results, if they wait for a map that finishes them.
+    pub batch: Vec<(usize, u64)>,
     /// About how many instructions the stage takes.
     pub cost: u64,
 }
@@ -31,15 +40,15 @@ pub fn vectorize(machine: &Machine, stage: &Stage, space: &[u64], element: impl 
     let dtypes = stage.dtypes(element).expect("stages are typed");
     // 16-bit floats are computed in f32.
     let widest = dtypes.iter().map(|dtype| dtype.accumulator()).max_by_key(|dtype| dtype.bytes());
-    let roomy = machine.vector_registers >= 32 && stage.exprs.len() <= 32;
-    let model = Model { stage, space, lanes: machine.lanes(widest.unwrap_or(DType::F32)), dtypes, roomy };
+    let (lanes, registers) = (machine.lanes(widest.unwrap_or(DType::F32)), machine.vector_registers);
+    let model = Model { stage, space, dtypes, lanes, registers };
     let candidates = match &stage.kind {
         Kind::Reduce(fold) if fold.combiner.associative_op().is_some() => space.len(),
         Kind::Sort { .. } => 0,
         _ => stage.extents.len(),
     };
     let choices = (0..candidates).rev().filter(|&number| space[number] > 1).filter_map(|number| model.along(number));
-    let scalar = Vectors { cost: model.cost(None, &[]), ..Vectors::default() };
+    let scalar = Vectors { cost: model.cost(None, &[], false), ..Vectors::default() };
     [scalar].into_iter().chain(choices).min_by_key(|choice| choice.cost).unwrap_or_default()
 }
 
@@ -49,8 +58,7 @@ struct Model<'a> {
     dtypes: Vec<DType>,
     /// In one register.
     lanes: u64,
-    /// Whether the registers hold four copies of the formula.
-    roomy: bool,
+    registers: u64,
 }
 
 impl Model<'_> {
@@ -60,19 +68,69 @@ impl Model<'_> {
             return None;
         }
         let across = self.transposed(number, &varies);
-        let cost = self.cost(Some(number), across.as_ref().map_or(&[], |(_, loads)| loads));
+        let turn = self.turned(number, &varies).filter(|_| across.is_none());
+        let cost = self.cost(Some(number), across.as_ref().map_or(&[], |(_, loads)| loads), turn.is_some());
+        let gang = self.gang(number, &varies);
         // Several registers at once hide the latency of a long formula, and of a fold's accumulator.
         let scattered =
             self.stage.accesses().any(|access| self.step(access, number, &varies).is_none_or(|step| step > 1));
         let heavy = (0..self.stage.exprs.len()).map(|position| self.op_cost(position)).sum::<u64>() > HEAVY;
         let registers = match self.stage.kind {
-            _ if scattered || self.stage.stores.len() > 2 => 1,
+            _ if gang.is_some() || scattered || self.stage.stores.len() > 2 => 1,
             Kind::Reduce(_) if !heavy => 4,
-            Kind::Map if heavy && self.roomy => 4,
+            Kind::Map if heavy && self.registers >= 32 && self.stage.exprs.len() <= 32 => 4,
             _ => 2,
         };
         let lanes = (self.lanes * registers).min(MAX_LANES).min(self.space[number].next_power_of_two());
-        Some(Vectors { along: Some((number, lanes)), across, finish: self.finish(number), cost })
+        let rows = turn.map(|other| (other, TURNED_ROWS)).or(gang.filter(|_| self.final_cost() > HEAVY / 2));
+        let batch = match rows {
+            Some(rows) => vec![rows, (number, BATCH)],
+            None => Vec::from_iter(self.finish(number).map(|other| (other, BATCH))),
+        };
+        Some(Vectors { along: Some((number, lanes)), across, gang, batch, cost })
+    }
+
+    /// Whether the stage is a reduction with one result.
+    fn is_single_fold(&self) -> bool {
+        matches!(&self.stage.kind, Kind::Reduce(fold) if fold.inits.len() == 1)
+    }
+
+    /// A gang pays if its points load one vector alike, as they do a filter's.
+    fn gang(&self, along: usize, varies: &[bool]) -> Option<(usize, u64)> {
+        let (rank, deep) = (self.stage.extents.len(), self.deep());
+        let steps = || (0..deep.len()).filter(|&position| deep[position]);
+        let loads =
+            || steps().filter_map(|n| if let Expr::Load(load) = &self.stage.exprs[n] { Some(load) } else { None });
+        let light = steps().map(|position| self.op_cost(position)).sum::<u64>() <= HEAVY;
+        let contiguous = loads().all(|load| matches!(self.step(load, along, varies), Some(0 | 1)));
+        if !self.is_single_fold() || along >= rank || !light || !contiguous {
+            return None;
+        }
+        let is_shared = |load: &Access, other: usize| {
+            load.index.uses(axis(along))
+                && load.index.uses_any(|name| name >= axis(rank))
+                && !load.index.uses(axis(other))
+        };
+        let other = (0..rank).rfind(|&n| n != along && self.space[n] > 1 && loads().any(|load| is_shared(load, n)))?;
+        // Registers hold each point's sum, and as many inputs, which its neighbours read at the next steps.
+        Some((other, even(self.stage.extents[other], (self.registers * 3 / 8).clamp(2, 8), 1)))
+    }
+
+    /// A second axis along which the stage's one store is contiguous, if it is not along the vectors.
+    fn turned(&self, along: usize, varies: &[bool]) -> Option<usize> {
+        let ([Store { to, value }], rank) = (&self.stage.stores[..], self.stage.extents.len()) else { return None };
+        // A batch is itself stored by a copy, which must not wait in another.
+        let is_copy = matches!(&self.stage.exprs[value.index()], load @ Expr::Load(_) if load.operands().is_empty());
+        let is_direct = !to.index.uses_any(|name| matches!(name, Name::Value(_)));
+        let computes = (self.stage.kind == Kind::Map && !is_copy) || self.is_single_fold();
+        let suits = computes && along < rank && self.fills(along);
+        let is_apart = suits && is_direct && self.step(to, along, varies).is_none_or(|step| step > SHUFFLED_STRIDE);
+        (0..rank).rfind(|&other| is_apart && self.fills(other) && to.index.stride(axis(other)) == Some(1))
+    }
+
+    /// Whether an axis is long enough for the side of a square that registers can transpose.
+    fn fills(&self, number: usize) -> bool {
+        self.space[number] >= self.lanes && self.lanes <= 16
     }
 
     /// Which expressions are computed at every step of the depth. A reduction computes the rest once, at its end.
@@ -83,10 +141,15 @@ impl Model<'_> {
         }
     }
 
+    /// Of what a reduction computes once for each result.
+    fn final_cost(&self) -> u64 {
+        self.deep().iter().enumerate().filter(|(_, deep)| !**deep).map(|(position, _)| self.op_cost(position)).sum()
+    }
+
+    /// If the vectors run along a reduction's depth, an axis along which a map then finishes its results.
     fn finish(&self, along: usize) -> Option<usize> {
-        let (rank, deep) = (self.stage.extents.len(), self.deep());
-        let cost: u64 = (0..deep.len()).filter(|&position| !deep[position]).map(|n| self.op_cost(n)).sum();
-        (0..rank).rfind(|&number| self.space[number] >= 4).filter(|_| along >= rank && cost > HEAVY)
+        let rank = self.stage.extents.len();
+        (0..rank).rfind(|&number| self.space[number] >= 4).filter(|_| along >= rank && self.final_cost() > HEAVY)
     }
 
     /// For each expression, whether it changes along the axis.
@@ -112,11 +175,10 @@ impl Model<'_> {
     }
 
     fn transposed(&self, number: usize, varies: &[bool]) -> Option<(usize, Vec<ExprId>)> {
-        let fills = |number: usize| self.space[number] >= self.lanes && self.lanes <= 16;
-        if self.stage.kind != Kind::Map || !fills(number) {
+        if self.stage.kind != Kind::Map || !self.fills(number) {
             return None;
         }
-        (0..self.space.len()).rev().filter(|&other| other != number && fills(other)).find_map(|other| {
+        (0..self.space.len()).rev().filter(|&other| other != number && self.fills(other)).find_map(|other| {
             let crosses = |expr: &Expr| {
                 matches!(expr, Expr::Load(access) if expr.operands().is_empty()
                     && self.step(access, number, varies).is_none_or(|step| step > SHUFFLED_STRIDE)
@@ -137,7 +199,7 @@ impl Model<'_> {
         }
     }
 
-    fn cost(&self, along: Option<usize>, transposed: &[ExprId]) -> u64 {
+    fn cost(&self, along: Option<usize>, transposed: &[ExprId], turned: bool) -> u64 {
         let (stage, rank) = (self.stage, self.stage.extents.len());
         let varies = along.map(|number| self.varies(number)).unwrap_or_default();
         let mut steps = self.space.to_vec();
@@ -155,7 +217,10 @@ impl Model<'_> {
                 _ => self.op_cost(position),
             };
         }
-        let stores: u64 = stage.stores.iter().map(|store| access_cost(&store.to, 2)).sum();
+        let stores: u64 = match turned {
+            true => 5 + 2 * u64::from(self.lanes.ilog2()),
+            false => stage.stores.iter().map(|store| access_cost(&store.to, 2)).sum(),
+        };
         costs[usize::from(!matches!(stage.kind, Kind::Reduce(_)))] += stores;
         if let Some(number) = along.and_then(|number| self.finish(number)) {
             costs[0] = 1 + costs[0] / self.lanes.min(self.space[number]);

@@ -88,6 +88,33 @@ fn a_transpose_prefetches_only_what_is_beyond_the_cache() {
     assert_eq!(count(&last_kernel(&source(43)), ["prefetch", ""]), 0);
 }
 
+/// A depthwise convolution of 40 channels with a window of 3, whose result is viewed through `map`.
+fn depthwise(map: &str, ty: &str) -> Kernel {
+    let source = format!(
+        r#"func "f"(%x "x": 38x40xf32) -> ("y": {ty}) {{
+        %w = constant @0 : 3x40xf32
+        %s = contract %x, %w [i0 + i2, i1] [i2, i1] depth [3] : 36x40xf32
+        %y = view %s [{map}] : {ty}
+        return %y }}"#
+    );
+    lowered(&["3x40xf32"], &source).kernels.pop().unwrap()
+}
+
+#[test]
+fn neighbouring_windows_share_their_loads() {
+    let kernel = depthwise("i0, i1", "36x40xf32");
+    let [inputs, weights] = ["= b0[", "= b1["].map(|load| count(&kernel, [load, "f32x8"]));
+    // Six results at once.
+    assert_eq!((count(&kernel, ["mul_add", ""]), inputs, weights), (6 * 3, 6 + 2, 3));
+}
+
+#[test]
+fn results_that_are_stored_the_other_way_are_transposed() {
+    let kernel = depthwise("i1, i0", "40x36xf32");
+    assert_eq!((kernel.locals.len(), count(&kernel, ["scatter", ""])), (1, 0));
+    assert!(count(&kernel, ["shuffle", ""]) > 0);
+}
+
 #[test]
 fn a_shallow_product_writes_whole_rows_and_packs_only_its_ragged_panel() {
     let kernel = last_kernel(
