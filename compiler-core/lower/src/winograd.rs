@@ -5,11 +5,15 @@
 //! halve, so the rounding error stays about that of the direct sum; larger patches would multiply it by ten. An
 //! infinity in the input may make NaNs of its patch's results.
 //!
+//! Along an odd extent the last patch steps back by one. Patches then overlap, so their results go to a temporary, from
+//! which the epilogue takes each pixel once.
+//!
 //! Needs the layouts, and weights that are not yet packed.
 
 use davit_ir::flow::{Access, BufferId, Contraction, Expr, ExprId, Kind, Panels, Place, Stage, Store};
-use davit_ir::index::{Index, axes, linearize};
+use davit_ir::index::{Index, axes, delinearize, linearize};
 use davit_ir::scalar::{Scalar, ScalarOp};
+use davit_ir::types::volume;
 use davit_ir::{DType, TensorType};
 
 use crate::fuse::STAGE_OPS;
@@ -33,8 +37,8 @@ struct Convolution {
     stage: Stage,
     input: Access,
     weight: ExprId,
-    /// Of the result, in pixels.
-    width: u64,
+    /// Of the result: its images, their lines, and their pixels in a line.
+    shape: [u64; 3],
     /// Between the input's neighbouring lines, and pixels.
     strides: [i64; 2],
 }
@@ -51,36 +55,58 @@ impl Convolution {
         // The window slides by one where a step through the result is a step through the window.
         let strides = [lhs.index.stride(axis(2))?, lhs.index.stride(axis(3))?];
         let offset = |pixel: u64| lhs.index.eval(&|name| if name == axis(0) { pixel as i64 } else { 0 });
-        let width = (1..pixels.min(1 << 16)).find(|&pixel| offset(pixel) - offset(0) != pixel as i64 * strides[1])?;
-        if !width.is_multiple_of(2) || !pixels.is_multiple_of(2 * width) {
+        let run = |step: u64, stride: i64| {
+            (1..(pixels / step).min(1 << 16)).find(|&count| offset(count * step) - offset(0) != count as i64 * stride)
+        };
+        let width = run(1, strides[1])?;
+        let height = run(width, strides[0]).unwrap_or(pixels / width);
+        let shape = [pixels / (height * width), height, width];
+        // The patches of a small odd image cover much of it twice.
+        if volume(&shape) != pixels || 2 * volume(&patches(shape)) * 4 > 3 * pixels {
             return None;
         }
-        let parts = [pixels / (2 * width), 2, width];
-        let own: Vec<Index> = (0..3).map(|n| Index::axis(5 + n, parts[n])).collect();
-        let split = lhs.index.with(axis(0), &linearize(&own, &parts));
+        let own: Vec<Index> = (0..3).map(|n| Index::axis(5 + n, shape[n])).collect();
+        let split = lhs.index.with(axis(0), &linearize(&own, &shape));
         let slides = [split.stride(axis(6)), split.stride(axis(7))] == strides.map(Some);
-        slides.then(|| Convolution { stage: stage.clone(), input: lhs.clone(), weight: *weight, width, strides })
+        slides.then(|| Convolution { stage: stage.clone(), input: lhs.clone(), weight: *weight, shape, strides })
     }
 
     fn rewrite(&self, graph: &mut Graph, id: StageId) {
-        let (patches, filters, channels) = (self.stage.extents[0] / 4, self.stage.extents[1], self.stage.depth[2]);
+        let (patches, filters, channels) = (volume(&patches(self.shape)), self.stage.extents[1], self.stage.depth[2]);
         let Work { block, origins, .. } = &graph.stages[id];
         let (block, origins) = (*block, origins.clone());
         let mut temporary =
-            |width| graph.add_buffer(TensorType::new(DType::F32, &[16, patches, width]), Place::Temporary, block);
-        let (inputs, products) = (temporary(channels), temporary(filters));
-        for stage in [
+            |shape: &[u64]| graph.add_buffer(TensorType::new(DType::F32, shape), Place::Temporary, block);
+        let (inputs, products) = (temporary(&[16, patches, channels]), temporary(&[16, patches, filters]));
+        let mut stages = vec![
             self.transform_inputs(inputs, &[patches, channels]),
             self.multiply(inputs, products, [16, patches, filters, channels]),
-        ] {
-            graph.add_stage(Work { stage, block, origins: origins.clone() });
+        ];
+        let mut epilogue = Stage { kind: Kind::Map, depth: Vec::new(), ..self.stage.clone() };
+        epilogue.prune();
+        let extents = [patches, filters];
+        let (mut stage, sums) = transform_products(products, &extents);
+        if 4 * patches == volume(&self.shape) {
+            self.finish_patches(&mut stage, sums, &epilogue);
+        } else {
+            let results = temporary(&[4, patches, filters]);
+            let stores = sums.into_iter().flatten().enumerate();
+            stage.stores =
+                stores.map(|(number, value)| Store { to: plane(results, number, &extents), value }).collect();
+            stages.push(std::mem::replace(&mut stage, self.finish_pixels(results, epilogue)));
         }
-        graph.replace(id, self.transform_products(products, &[patches, filters]));
+        stages.into_iter().for_each(|stage| graph.add_stage(Work { stage, block, origins: origins.clone() }));
+        graph.replace(id, stage);
     }
 
     /// The first of a patch's four pixels of the result.
     fn corner(&self, patch: &Index) -> Index {
-        patch.quotient(self.width / 2) * (2 * self.width) as i64 + patch.remainder(self.width / 2) * 2
+        let mut point = delinearize(patch, &patches(self.shape));
+        for (along, &extent) in point.iter_mut().zip(&self.shape).skip(1) {
+            let back = if extent % 2 == 1 { along.quotient(extent / 2) } else { Index::default() };
+            *along = along.clone() * 2 - back;
+        }
+        linearize(&point, &self.shape)
     }
 
     fn transform_inputs(&self, to: BufferId, extents: &[u64; 2]) -> Stage {
@@ -124,35 +150,60 @@ impl Convolution {
         stage
     }
 
-    fn transform_products(&self, from: BufferId, extents: &[u64; 2]) -> Stage {
-        let (mut stage, own) = (Stage::map(extents), axes(extents));
-        let products: [[ExprId; 4]; 4] = square(|y, x| stage.push(Expr::Load(plane(from, 4 * y + x, extents))));
-        let sums = both_ways(&mut stage, products, |stage, [a, b, c, d]| {
-            [(ScalarOp::Add, [a, b, c]), (ScalarOp::Sub, [b, c, d])].map(|(op, [first, second, third])| {
-                let two = stage.apply(op, &[first, second]);
-                stage.apply(op, &[two, third])
-            })
-        });
-        let mut epilogue = Stage { kind: Kind::Map, ..self.stage.clone() };
-        epilogue.prune();
+    /// Adds a copy of the epilogue for each of a patch's sums.
+    fn finish_patches(&self, stage: &mut Stage, sums: [[ExprId; 2]; 2], epilogue: &Stage) {
+        let own = axes(&stage.extents);
         let result =
             epilogue.exprs.iter().position(|expr| *expr == Expr::Result(0)).map(|position| ExprId(position as u32));
         for (sum, number) in sums.into_iter().flatten().zip(0..) {
             let mut copy = epilogue.clone();
-            copy.reindex(&[self.corner(&own[0]) + (number / 2 * self.width as i64 + number % 2), own[1].clone()]);
+            copy.reindex(&[self.corner(&own[0]) + (number / 2 * self.shape[2] as i64 + number % 2), own[1].clone()]);
             let numbers = stage.append(copy.exprs, result.map(|result| (result, sum)));
             copy.stores.iter_mut().for_each(|store| store.renumber(&|old| numbers[old.index()]));
             stage.stores.extend(copy.stores);
         }
-        stage
     }
+
+    /// Has the epilogue load each pixel's sum from `results`, which has a matrix for each place in a patch.
+    fn finish_pixels(&self, results: BufferId, mut epilogue: Stage) -> Stage {
+        let (own, [images, down, across]) = (axes(&epilogue.extents), patches(self.shape));
+        let pixel = delinearize(&own[0], &self.shape);
+        // The last of an odd count is the second of its patch.
+        let [y, x] = [1, 2].map(|n| pixel[n].remainder(2) + pixel[n].quotient(self.shape[n] / 2 * 2));
+        let point = [y, x, pixel[0].clone(), pixel[1].quotient(2), pixel[2].quotient(2), own[1].clone()];
+        let held = access(results, linearize(&point, &[2, 2, images, down, across, epilogue.extents[1]]));
+        epilogue
+            .exprs
+            .iter_mut()
+            .filter(|expr| **expr == Expr::Result(0))
+            .for_each(|expr| *expr = Expr::Load(held.clone()));
+        epilogue
+    }
+}
+
+/// How many patches lie along each axis of a result.
+fn patches([images, height, width]: [u64; 3]) -> [u64; 3] {
+    [images, height.div_ceil(2), width.div_ceil(2)]
+}
+
+/// A stage that computes each patch's four sums, and stores nothing yet.
+fn transform_products(from: BufferId, extents: &[u64; 2]) -> (Stage, [[ExprId; 2]; 2]) {
+    let mut stage = Stage::map(extents);
+    let products: [[ExprId; 4]; 4] = square(|y, x| stage.push(Expr::Load(plane(from, 4 * y + x, extents))));
+    let sums = both_ways(&mut stage, products, |stage, [a, b, c, d]| {
+        [(ScalarOp::Add, [a, b, c]), (ScalarOp::Sub, [b, c, d])].map(|(op, [first, second, third])| {
+            let two = stage.apply(op, &[first, second]);
+            stage.apply(op, &[two, third])
+        })
+    });
+    (stage, sums)
 }
 
 fn square<const N: usize>(mut element: impl FnMut(usize, usize) -> ExprId) -> [[ExprId; N]; N] {
     std::array::from_fn(|y| std::array::from_fn(|x| element(y, x)))
 }
 
-/// One of a buffer's 16 matrices.
+/// One of a buffer's matrices.
 fn plane(buffer: BufferId, number: usize, extents: &[u64; 2]) -> Access {
     access(buffer, in_order(extents) + (number as u64 * extents[0] * extents[1]) as i64)
 }

@@ -212,6 +212,24 @@ fn winograd_takes_only_a_window_that_slides_by_one() {
 }
 
 #[test]
+fn winograd_steps_back_at_an_odd_edge_unless_the_image_is_small() {
+    let products = |images: u64, height: u64, width: u64| {
+        let (x, y) =
+            (format!("{images}x{}x{}x32xf32", height + 2, width + 2), format!("{images}x{height}x{width}x32xf32"));
+        let source = format!(
+            r#"func "f"(%x "x": {x}, %r "r": {y}) -> ("y": {y}) {{
+            %w = constant @0 : 3x3x32x32xf32
+            %p = contract %x, %w [i0, i1 + i4, i2 + i5, i6] [i4, i5, i6, i3] depth [3, 3, 32] : {y}
+            %y = add %p, %r : {y}
+            return %y }}"#
+        );
+        lowered(&["3x3x32x32xf32"], &source).flow.to_string().contains("depth [32]")
+    };
+    assert!(products(1, 13, 11) && products(2, 7, 10) && products(1, 8, 17));
+    assert!(!products(15, 3, 3));
+}
+
+#[test]
 fn split_shares_a_long_sum_and_adds_its_initial_value_once() {
     let source = r#"func "f"(%x "x": 2x36000xf32) -> ("y": 2xf32, "z": 4x4xf32) {
         %five = splat 5.0 : f32
