@@ -67,10 +67,10 @@ pub fn matmul([m, k, n]: [u64; 3], [x, w, y]: [&str; 3], constant: bool) -> Samp
     binary("stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]", types.each_ref().map(|ty| &ty[..]), constant)
 }
 
-fn convolution([x, w, y]: [&str; 3]) -> Sample {
+fn convolution(channels: u64, [x, w, y]: [&str; 3]) -> Sample {
     let op = "stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], \
               window = {pad = [[1, 1], [1, 1]]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}";
-    binary(op, [&format!("1x9x7x12x{x}"), &format!("3x3x12x21x{w}"), &format!("1x9x7x21x{y}")], true)
+    binary(op, [&format!("1x9x7x{channels}x{x}"), &format!("3x3x{channels}x21x{w}"), &format!("1x9x7x21x{y}")], true)
 }
 
 /// Many of the indices are out of range, and clamped.
@@ -123,8 +123,9 @@ pub fn assorted() -> Vec<(&'static str, Sample)> {
         ("matmul_i8", matmul([13, 44, 37], ["i8", "i8", "i32"], true)),
         ("matmul_u8", matmul([7, 52, 19], ["ui8", "i8", "i32"], false)),
         ("matvec_i8", matmul([1, 40, 256], ["i8", "i8", "i32"], true)),
-        ("convolution", convolution(["f32"; 3])),
-        ("convolution_u8", convolution(["ui8", "i8", "i32"])),
+        ("convolution", convolution(12, ["f32"; 3])),
+        ("convolution_u8", convolution(12, ["ui8", "i8", "i32"])),
+        ("convolution_of_colours", convolution(3, ["ui8", "i8", "i32"])),
         ("softmax", sample(SOFTMAX)),
         ("gather", gather()),
         ("loop", sample(LOOP)),

@@ -29,12 +29,13 @@ pub fn transpose(graph: &mut Graph, id: StageId, lhs: &Access) -> Option<Access>
     Some(copy)
 }
 
-/// Copies the part of the left side that is read, converted or joined with the elements that follow it `apart`.
-pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, apart: Option<i64>) -> Access {
+/// Copies the part of the left side that is read. Each element is converted, or is the first of a `group`: so many, so
+/// far apart, that are joined into a word.
+pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group: Option<(u64, i64)>) -> Access {
     let &Contraction { ref lhs, dtype, parts, .. } = contraction;
     let (block, limit) = (graph.stages[id].block, graph.buffer(buffer_of(lhs)).ty.elements() as i64 - 1);
-    let ((min, max), apart) = (lhs.index.range(), apart.unwrap_or(0));
-    let reach = apart * (parts as i64 - 1);
+    let ((min, max), (taken, apart)) = (lhs.index.range(), group.unwrap_or((1, 0)));
+    let reach = apart * (taken as i64 - 1);
     let (first, last) = (min.max(-reach.min(0)), max.min(limit - reach.max(0)));
     let len = (last - first + 1) as u64;
     // Bytes that fill their parts have no room for a sign, so the word's type tells it.
@@ -42,7 +43,7 @@ pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, apart:
     let buffer = graph.add_buffer(TensorType::new(dtype, &[len]), Place::Temporary, block);
     let mut stage = Stage::map(&[len]);
     let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), Index::axis(0, len) + (first + part * apart))));
-    let elements: Vec<ExprId> = (0..parts as i64).map(load).collect();
+    let elements: Vec<ExprId> = (0..taken as i64).map(load).collect();
     let value = joined(&mut stage, &elements, dtype);
     stage.stores.push(Store { to: access(buffer, Index::axis(0, len)), value });
     graph.add_stage(Work { stage, block, origins: graph.stages[id].origins.clone() });

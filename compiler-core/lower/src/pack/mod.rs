@@ -46,31 +46,34 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     }
     let lhs_dtype = graph.element(contraction.lhs.memory);
     let is_byte = |dtype: DType| matches!(dtype, DType::I8 | DType::U8);
-    let choices: &[u64] = if machine.byte_products && dtype == DType::I8 { &[4, 2] } else { &[2] };
-    let divided = choices.iter().find_map(|&parts| Some((stage.depth.iter().position(|n| n % parts == 0)?, parts)));
+    // How many bytes a step could take. Three, as of a picture's colours, leave a part of each word spare.
+    let choices: &[u64] = if machine.byte_products && dtype == DType::I8 { &[4, 3, 2] } else { &[2] };
+    let divided = choices.iter().find_map(|&taken| Some((stage.depth.iter().position(|n| n % taken == 0)?, taken)));
     let divided = divided.filter(|_| contraction.dtype == DType::I32 && is_byte(dtype) && is_byte(lhs_dtype));
     if machine.gpu.is_some() {
         // A GPU converts both sides on their way to workgroup memory, or multiplies them as they are.
         if lhs_dtype != contraction.dtype && lhs_dtype.bytes() >= contraction.dtype.bytes() {
             contraction.lhs = lhs::convert(graph, id, &contraction, None);
         }
-    } else if let Some((number, parts)) = divided {
+    } else if let Some((number, taken)) = divided {
         // Each step takes one element from each part of the axis, so that all are loaded contiguously.
-        stage.depth[number] /= parts;
-        let share = stage.depth[number] as i64;
+        stage.depth[number] /= taken;
+        let (share, parts) = (stage.depth[number] as i64, taken.next_power_of_two());
         let apart = share * contraction.lhs.index.stride(axis(rank + number)).expect("the left side is linear");
         let (whole, mut point, mut integers) = (stage.clone(), axes(&stage.space()), vec![rhs]);
         stage.reindex(&point);
         contraction.lhs.index = contraction.lhs.index.at(&point);
-        for _ in 1..parts {
+        for _ in 1..taken {
             point[rank + number] = point[rank + number].clone() + share;
             let mut partner = whole.clone();
             partner.reindex(&point);
             integers.push(stage.append(partner.exprs, None)[rhs.index()]);
         }
+        // Whatever lies in the left side's spare part is multiplied by this.
+        integers.resize_with(parts as usize, || stage.push(Expr::Constant(Scalar::zero(dtype))));
         let word = if early && dtype == DType::I8 && parts == 2 { DType::I16 } else { DType::I32 };
         (rhs, dtype, contraction.parts) = (joined(&mut stage, &integers, word), word, parts);
-        contraction.lhs = lhs::convert(graph, id, &contraction, Some(apart));
+        contraction.lhs = lhs::convert(graph, id, &contraction, Some((taken, apart)));
     } else {
         if dtype.bytes() >= contraction.dtype.bytes() || dtype == DType::Bool || !early {
             (rhs, dtype) = (converted(&mut stage, rhs, dtype, contraction.dtype), contraction.dtype);
@@ -103,9 +106,9 @@ fn converted(stage: &mut Stage, value: ExprId, from: DType, to: DType) -> ExprId
     if from == to { value } else { stage.apply(ScalarOp::Convert(to), &[value]) }
 }
 
-/// A `word` whose equal parts hold the integers, the first in its low bits.
+/// A `word` whose halves or quarters hold the integers, the first in its low bits.
 fn joined(stage: &mut Stage, integers: &[ExprId], word: DType) -> ExprId {
-    let (bits, mut whole) = (word.bits() / integers.len() as u32, None);
+    let (bits, mut whole) = (word.bits() / integers.len().next_power_of_two() as u32, None);
     for &integer in integers.iter().rev() {
         let part = stage.apply(ScalarOp::Convert(word), &[integer]);
         whole = Some(whole.map_or(part, |higher| {
