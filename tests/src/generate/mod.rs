@@ -2,6 +2,8 @@
 //!
 //! Every value is a small whole number, so sums are exact in any order and every target must agree to the bit.
 
+mod network;
+
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::{Comparison, Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Op, Padding, Program, Value};
@@ -17,7 +19,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A program whose tensors have up to about `elements` elements.
+    /// A program whose tensors have up to about `elements` elements. Every seventh is a convolutional network.
     pub fn generate(seed: u64, elements: u64) -> Sample {
         let mut generator = Generator {
             state: seed,
@@ -27,7 +29,9 @@ impl Sample {
             inputs: Vec::new(),
             nested: false,
         };
-        generator.function().unwrap_or_else(|error| panic!("seed {seed} makes an invalid program: {error}"));
+        let made = if seed.is_multiple_of(7) { generator.network() } else { generator.anything() };
+        made.unwrap_or_else(|error| panic!("seed {seed} makes an invalid program: {error}"));
+        generator.finish_function();
         Sample { program: generator.b.finish(), inputs: generator.inputs.into_iter().map(|(_, bytes)| bytes).collect() }
     }
 
@@ -74,7 +78,7 @@ impl Generator {
         self.one_of(&EXTENTS).min((self.elements / volume(others)).max(1))
     }
 
-    fn function(&mut self) -> Result<()> {
+    fn anything(&mut self) -> Result<()> {
         use DType::*;
         let mut shape = Vec::new();
         for _ in 0..=self.below(4) {
@@ -84,14 +88,16 @@ impl Generator {
         let first = self.fresh(dtype, &shape, true)?;
         self.pool.push(first);
         let count = 2 + self.below(10);
-        self.steps(count)?;
+        self.steps(count)
+    }
+
+    fn finish_function(&mut self) {
         let results = [self.pool[self.pool.len() - 1], self.recent(), self.recent()];
         let outputs: Vec<(String, Value)> =
             (0..=self.below(3) as usize).map(|n| (format!("y{n}"), results[n])).collect();
         let alias = self.inputs.iter().position(|&(input, _)| self.b.ty(input) == self.b.ty(results[0]));
         let aliases = alias.map(|input| (input as u32, 0)).into_iter().collect();
         self.b.finish_function("main", (0..self.inputs.len()).map(|n| format!("x{n}")).collect(), outputs, aliases);
-        Ok(())
     }
 
     /// A new input or constant.
