@@ -123,10 +123,11 @@ fn windowed_order(graph: &Graph, buffer: BufferId) -> Option<Vec<usize>> {
         let stage = graph.stage(id);
         let Kind::Contract(contraction) = &stage.kind else { return None };
         let lhs = Some(&contraction.lhs).filter(|lhs| buffer_of(lhs) == buffer)?;
-        let deep = |name: Name| name >= axis(stage.extents.len());
+        let (rank, rows) = (stage.extents.len(), axis(stage.extents.len() - 2));
         let coordinates = delinearize(&lhs.index, &graph.buffer(buffer).ty.shape);
+        // Both are summed, but only the former move with the rows. Channels may move with a batch of groups.
         let kinds: Vec<_> =
-            coordinates.iter().map(|index| (index.uses_any(deep), !index.uses_any(|name| !deep(name)))).collect();
+            coordinates.iter().map(|index| (index.uses_any(|name| name >= axis(rank)), !index.uses(rows))).collect();
         let mut order: Vec<usize> = (0..kinds.len()).collect();
         order.sort_by_key(|&number| kinds[number] == (true, true));
         kinds.contains(&(true, false)).then_some(order)

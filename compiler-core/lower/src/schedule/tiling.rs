@@ -6,6 +6,7 @@ use davit_ir::kernel::Run;
 use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
+use super::CACHE_LINE;
 use super::loops::even;
 use super::vectorize::{TURNED_ROWS, vectorize};
 use crate::graph::axis;
@@ -200,6 +201,17 @@ fn contraction_tiling(
     let lhs_bytes = dispatch.array(contraction.lhs.memory).bytes() / volume(batch);
     let packed = matches!(contraction.rhs, Panels::Packed { .. });
 
+    // Narrow groups of a convolution share cache lines. A tile takes them all, so that each line is fetched once.
+    if let &[groups] = batch
+        && let Some(apart) = contraction.lhs.index.stride(axis(0))
+        && (1..CACHE_LINE).contains(&(apart.unsigned_abs() * contraction.dtype.bytes()))
+        && groups * rhs_bytes <= machine.l2_bytes / 4
+        && groups * lhs_bytes > machine.l2_bytes / 2
+    {
+        let fits = machine.l2_bytes / 16 / (groups * lhs_bytes / rows).max(1);
+        let most = (rows / BALANCED_TILES).min(fits).max(4 * blocks.rows);
+        return (vec![groups, paired(rows, most, blocks.rows, 1), columns], false);
+    }
     // With little depth, writing a large result is the bound. That is quickest along a few whole rows.
     let large = rows * columns * contraction.dtype.bytes() > machine.l2_bytes;
     let streams = large && volume(&stage.depth) <= SHALLOW && rhs_bytes <= machine.l2_bytes / 4 && panels > 2;

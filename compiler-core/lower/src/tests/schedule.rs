@@ -116,6 +116,19 @@ fn results_that_are_stored_the_other_way_are_transposed() {
 }
 
 #[test]
+fn narrow_groups_run_channels_last_and_share_a_tile() {
+    let source = r#"func "f"(%x "x": 32x2102xf32) -> ("y": 2100x8x4xf32) {
+        %w = constant @0 : 8x4x4x3xf32
+        %n = neg %x : 32x2102xf32
+        %y = contract %n, %w [4*i1 + i3, i0 + i4] [i1, i2, i3, i4] depth [4, 3] : 2100x8x4xf32
+        return %y }"#;
+    let Lowered { flow, kernels, .. } = lowered(&["8x4x4x3xf32"], source);
+    assert!(flow.to_string().contains("depth [3, 4] f32 b0[4*i0 + 32*i1 + 32*i3 + i4]"), "{flow}");
+    // Each takes 84 rows of all eight groups.
+    assert_eq!(kernels.last().unwrap().tiles, 2100 / 84);
+}
+
+#[test]
 fn a_shallow_product_writes_whole_rows_and_packs_only_its_ragged_panel() {
     let kernel = last_kernel(
         r#"func "f"(%a "a": 240x2xf32, %b "b": 2x603xf32) -> ("y": 240x603xf32) {
