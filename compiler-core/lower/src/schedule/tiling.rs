@@ -203,6 +203,7 @@ fn contraction_tiling(
 
     // Narrow groups of a convolution share cache lines. A tile takes them all, so that each line is fetched once.
     if let &[groups] = batch
+        && packed
         && let Some(apart) = contraction.lhs.index.stride(axis(0))
         && (1..CACHE_LINE).contains(&(apart.unsigned_abs() * contraction.dtype.bytes()))
         && groups * rhs_bytes <= machine.l2_bytes / 4
