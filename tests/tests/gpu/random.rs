@@ -104,3 +104,23 @@ fn every_op_on_every_type_agrees() {
         }
     });
 }
+
+#[test]
+fn doubles_round_rightly_at_ties_and_beyond_the_precision_of_f32() {
+    let text = r#"func "main"(%x "x": 8xf64) -> ("floor": 8xf64, "ceil": 8xf64, "nearest": 8xf64) {
+      %floor = floor %x : 8xf64
+      %ceil = ceil %x : 8xf64
+      %nearest = round_even %x : 8xf64
+      return %floor, %ceil, %nearest
+    }"#;
+    under_validation(|| {
+        let values = [1.5f64, 2.5, -0.75, -3.5, 1073741825.5, -1073741824.25, 4503599627370495.5, 1e300];
+        let inputs = vec![values.map(f64::to_le_bytes).concat()];
+        let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs };
+        for name in ["vulkan-full", "vulkan-base"] {
+            compare(&sample, &run(&target(name), &sample).unwrap(), |op, position, got, expected| {
+                assert_eq!(got, expected, "{op} of {} on {name}", values[position]);
+            });
+        }
+    });
+}

@@ -11,6 +11,7 @@ pub fn expand<'a>(op: ScalarOp, operands: &[Term<'a>]) -> Term<'a> {
     match op {
         Min | Max => bound(op, x, y).or_else(|| bound(op, y, x)).unwrap_or_else(|| x.binary(op, y)),
         MulAdd => x.mul_add(operands[1], y),
+        RoundEven if x.dtype() == DType::F64 && x.context.machine.shader().is_some() => nearest_by_floor(x),
         Floor | Ceil | RoundEven => round(op, x),
         _ if x.context.machine.has_routine(op) => Term::call(op, operands),
         Rem => remainder(x, y),
@@ -60,6 +61,13 @@ pub fn round(op: ScalarOp, x: Term) -> Term {
         _ => nearest,
     };
     x.unless(x.abs().lt(whole), rounded.abs().times_sign_of(x))
+}
+
+/// On a processor without AVX-512, lavapipe's own rounding of f64 is wrong at ties, and above 2^24.
+fn nearest_by_floor(x: Term) -> Term {
+    let below = x.abs().unary(Floor);
+    let (fraction, is_odd) = (x.abs() - below, (below * 0.5).unary(Floor).ne(below * 0.5));
+    below.unless(fraction.gt(0.5) | (fraction.eq(0.5) & is_odd), below + 1.0).times_sign_of(x)
 }
 
 /// Long division in base 2, in which every step is exact.
