@@ -1,11 +1,12 @@
 //! A loaded module: it checks each call, and finds it a driver that is free.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
 use davit_ir::{Port, Result, Signature, ensure, hal};
 use smallvec::SmallVec;
 
+use crate::cpu::process::{StandardFloats, generation};
 use crate::vm::Profile;
 use crate::{Bytes, Driver, Helpers, Input, Job, Module, Output, Resident};
 
@@ -17,17 +18,19 @@ pub struct Instance {
     target: String,
     signatures: Vec<Signature>,
     program: hal::Program,
-    idle: Mutex<Idle>,
-    returned: Condvar,
+    /// The driver that was loaded. It is preferred, since only it has worker threads.
+    first: Slot,
+    /// For calls that find it busy. No call waits for one of these locks, which a fork may have left held for good.
+    spares: Box<[Slot]>,
     helpers: Option<Helpers>,
+    /// Of the process that loaded it.
+    generation: usize,
 }
 
-/// The drivers that no call is using.
-struct Idle {
-    /// The one that was loaded. It is preferred, since only it has worker threads.
-    first: Option<Box<dyn Driver>>,
-    helpers: Vec<Box<dyn Driver>>,
-}
+type Slot = Mutex<Option<Box<dyn Driver>>>;
+
+/// The most drivers that are kept for calls at the same time. Further calls make their own.
+const SPARES: usize = 256;
 
 impl Instance {
     /// Verifies a variant's host program, has `load` make its driver, and runs its initializer.
@@ -38,15 +41,16 @@ impl Instance {
     ) -> Result<Instance> {
         let constants: Vec<u64> = module.constants.iter().map(|constant| constant.len() as u64).collect();
         variant.program.verify(&module.signatures, &constants)?;
-        let mut driver = Box::new(load()?);
+        let (mut driver, _mode) = (Box::new(load()?) as Box<dyn Driver>, StandardFloats::set());
         driver.run(Job { function: &variant.program.initializer, inputs: &[], outputs: &mut [], profile: None })?;
         Ok(Instance {
             target: variant.target.clone(),
             signatures: module.signatures.clone(),
             program: variant.program.clone(),
             helpers: driver.helpers(),
-            idle: Mutex::new(Idle { first: Some(driver), helpers: Vec::new() }),
-            returned: Condvar::new(),
+            first: Mutex::new(Some(driver)),
+            spares: (0..SPARES).map(|_| Mutex::default()).collect(),
+            generation: generation(),
         })
     }
 
@@ -61,7 +65,7 @@ impl Instance {
 
     /// Zeros on the device, or nothing if the device works in the host's memory.
     pub fn allocate(&self, bytes: u64) -> Result<Option<Box<dyn Resident>>> {
-        self.borrow()?.driver().allocate(bytes)
+        self.with_driver(|driver| driver.allocate(bytes))
     }
 
     /// Calls an entry point on the host's memory.
@@ -92,49 +96,35 @@ impl Instance {
     ) -> Result<()> {
         ensure!(entry < self.signatures.len(), "the module has no entry point {entry}");
         check_arguments(&self.signatures[entry], inputs, outputs)?;
-        self.borrow()?.driver().run(Job { function: &self.program.entries[entry], inputs, outputs, profile })
+        let (function, _mode) = (&self.program.entries[entry], StandardFloats::set());
+        self.with_driver(|driver| driver.run(Job { function, inputs, outputs, profile }))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Idle> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn borrow(&self) -> Result<Loan<'_>> {
-        let must_wait = |idle: &mut Idle| idle.first.is_none() && self.helpers.is_none();
-        let mut idle = self.returned.wait_while(self.lock(), must_wait).unwrap_or_else(PoisonError::into_inner);
-        let is_first = idle.first.is_some();
-        let mut driver = idle.first.take().or_else(|| idle.helpers.pop());
-        drop(idle);
-        if let (None, Some(make)) = (&driver, &self.helpers) {
-            driver = Some(make()?);
+    fn with_driver<T>(&self, work: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
+        let mut slot = match self.helpers {
+            Some(_) => [&self.first].into_iter().chain(&self.spares).find_map(|slot| slot.try_lock().ok()),
+            None => {
+                ensure!(
+                    self.generation == generation(),
+                    "a model on {} must be opened again after a fork",
+                    self.target
+                );
+                Some(self.first.lock().unwrap_or_else(PoisonError::into_inner))
+            }
+        };
+        match (slot.as_deref_mut().unwrap_or(&mut None), &self.helpers) {
+            (Some(driver), _) => work(&mut **driver),
+            (empty, Some(make)) => work(&mut **empty.insert(make()?)),
+            (None, None) => unreachable!("the first driver is always there"),
         }
-        Ok(Loan { instance: self, driver, is_first })
     }
 }
 
-/// A driver that goes back to the idle ones on being dropped.
-struct Loan<'a> {
-    instance: &'a Instance,
-    driver: Option<Box<dyn Driver>>,
-    is_first: bool,
-}
-
-impl Loan<'_> {
-    fn driver(&mut self) -> &mut dyn Driver {
-        self.driver.as_deref_mut().expect("a loan has its driver until it is dropped")
-    }
-}
-
-impl Drop for Loan<'_> {
+impl Drop for Instance {
+    /// A GPU's context belongs to the parent of a forked child, which must not destroy it.
     fn drop(&mut self) {
-        let mut idle = self.instance.lock();
-        match self.is_first {
-            true => idle.first = self.driver.take(),
-            false => idle.helpers.extend(self.driver.take()),
-        }
-        // Waking is a system call, which would cost a small model more than its kernels do.
-        if self.instance.helpers.is_none() {
-            self.instance.returned.notify_one();
+        if self.helpers.is_none() && self.generation != generation() {
+            std::mem::forget(std::mem::take(&mut self.first));
         }
     }
 }

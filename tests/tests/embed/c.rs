@@ -19,7 +19,7 @@ pub fn build_with(folder: &Folder, file: &str, include: &str) {
     std::os::unix::fs::symlink(built("libdavit_c.so"), folder.path("libdavit.so")).unwrap();
     let mut command = Command::new("cc");
     command.args("-std=c99 -Wall -Wextra -Werror -pedantic -pthread -I".split(' ')).arg(source(include));
-    command.arg(source(file)).args("-L. -ldavit -Wl,-rpath,$ORIGIN -o program".split(' '));
+    command.arg(source(file)).args("-L. -ldavit -lm -Wl,-rpath,$ORIGIN -o program".split(' '));
     output(command.current_dir(folder.path("")));
 }
 
@@ -109,4 +109,23 @@ fn both_examples_rank_the_classes_alike() {
         let expected = "class 2: 2.429\nclass 1: 2.249\nclass 5: 1.751\nclass 3: -0.250\nclass 4: -0.916\n";
         assert_eq!(run(&folder, &format!("{program} model.dvm picture.rgb")), expected);
     }
+}
+
+#[test]
+fn neither_a_fork_nor_the_floating_point_mode_disturbs_a_model() {
+    let model = "func.func @main(%x: tensor<1048576xf32>) -> tensor<1048576xf32> {
+      %y = stablehlo.multiply %x, %x : tensor<1048576xf32>
+      return %y : tensor<1048576xf32>
+    }";
+    let folder = Folder::with_build(Build::Native, &[("model.mlir", model.as_bytes())]);
+    folder.succeed("compile model.mlir -o model.dvm");
+    build(&folder, "tests/c/neighbour.c");
+    expect![[r"
+        denormal 1
+        threads 1, closing: status 0
+        agrees 1, threads 4, calling: status 0
+        agrees 1, threads 7, other agrees 1, opening another: status 0
+        11 11 11 11 mode kept 1
+    "]]
+    .assert_eq(&run(&folder, "./program"));
 }

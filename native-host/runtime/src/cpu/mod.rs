@@ -5,6 +5,7 @@
 mod features;
 mod library;
 pub mod pool;
+pub mod process;
 
 use std::ptr;
 use std::sync::Arc;
@@ -87,6 +88,7 @@ impl CpuDriver {
 
 impl Driver for CpuDriver {
     fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
+        self.threads.revive()?;
         let mut larger = None;
         let arena = match function.arena_bytes {
             bytes if bytes > self.arena.len() as u64 => larger.insert(Buffer::zeroed(bytes)?),

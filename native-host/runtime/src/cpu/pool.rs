@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 
 use davit_ir::{Diagnostic, Result};
 
+use super::process::{StandardFloats, generation};
+
 /// Waking a thread takes tens of microseconds, so a worker spins through a call's serial parts and short pauses.
 const SPIN: Duration = Duration::from_millis(2);
 /// After this long, a spinning thread offers its core to others, in case there are more threads than cores.
@@ -33,6 +35,8 @@ type Work<'a> = dyn Fn(Range<usize>, usize) + Sync + 'a;
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// Of the process that has the workers.
+    generation: usize,
 }
 
 struct Shared {
@@ -77,7 +81,7 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Pool> {
         let shares = (0..threads.max(1)).map(|_| Share::default()).collect();
         let shared = Arc::new(Shared { shares, job: Job::default(), stop: AtomicBool::new(false) });
-        let mut pool = Pool { shared, workers: Vec::new() };
+        let mut pool = Pool { shared, workers: Vec::new(), generation: generation() };
         for thread in 1..threads {
             let shared = pool.shared.clone();
             let builder = thread::Builder::new().name(format!("davit-{thread}")).stack_size(STACK_BYTES);
@@ -86,6 +90,14 @@ impl Pool {
             pool.workers.push(worker.map_err(failure)?);
         }
         Ok(pool)
+    }
+
+    /// Starts the workers again, if they were left behind by a fork.
+    pub fn revive(&mut self) -> Result<()> {
+        if self.generation != generation() {
+            *self = Pool::new(self.shared.shares.len())?;
+        }
+        Ok(())
     }
 
     /// Has `work`, which must not panic, compute each of the tiles `0..tiles` once.
@@ -125,6 +137,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        // In a forked child the handles name no thread, or some new one.
+        if self.generation != generation() {
+            return self.workers.drain(..).for_each(std::mem::forget);
+        }
         self.shared.stop.store(true, SeqCst);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         self.workers.drain(..).for_each(|worker| drop(worker.join()));
@@ -134,7 +150,7 @@ impl Drop for Pool {
 impl Shared {
     /// A worker's life.
     fn serve(&self, thread: usize) {
-        let share = &self.shares[thread];
+        let (share, _mode) = (&self.shares[thread], StandardFloats::set());
         let called = || share.has_tiles() || self.stop.load(SeqCst);
         while !self.stop.load(SeqCst) {
             if !spin_until(SPIN, called) {
