@@ -26,14 +26,12 @@ typedef VECTOR(int16_t, 2 * LANES) shorts;
 
 // The body of a TILE whose sums are of type `Vector`. `load` gives a vector of the panel, and `step(a, b, sum)` adds
 // the products of an element and such a vector. With constant counts, the sums that remain are registers.
+// Earlier sums are added last, so that the error of a long sum grows with the length of a block, not of the whole.
 #define TILE_BODY(Vector, load, step)                                                          \
   {                                                                                            \
     Vector tile[MAX_ROWS][MAX_VECTORS] = {};                                                   \
     typeof_unqual(*rows) a[MAX_ROWS] = {};                                                     \
     EACH_ROW a[r] = rows[r];                                                                   \
-    if (accumulate) {                                                                          \
-      EACH_ROW EACH_VECTOR tile[r][v] = *(const Vector *)(sums + r * sums_stride + v * LANES); \
-    }                                                                                          \
     index along = 0, runs = outer_count;                                                       \
     do {                                                                                       \
       index steps = inner_count;                                                               \
@@ -59,6 +57,9 @@ typedef VECTOR(int16_t, 2 * LANES) shorts;
       } while (--steps);                                                                       \
       along += outer_stride - inner_count * inner_stride;                                      \
     } while (--runs);                                                                          \
+    if (accumulate) {                                                                          \
+      EACH_ROW EACH_VECTOR tile[r][v] += *(const Vector *)(sums + r * sums_stride + v * LANES); \
+    }                                                                                          \
     EACH_ROW EACH_VECTOR *(Vector *)(sums + r * sums_stride + v * LANES) = tile[r][v];         \
   }
 

@@ -29,7 +29,12 @@ fn compare(name: &str, sample: &Sample, run: impl FnOnce(&Sample, &[&[u8]]) -> V
     for ((port, got), expected) in sample.program.functions[0].signature.outputs.iter().zip(got).zip(expected) {
         for position in 0..port.ty.elements() as usize {
             let [got, expected] = [&got, &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, position).to_f64());
-            assert!(got == expected, "{name}: {}[{position}] is {got}, not {expected}\n{}", port.name, sample.program);
+            assert!(
+                sample.agrees(got, expected),
+                "{name}: {}[{position}] is {got}, not {expected}\n{}",
+                port.name,
+                sample.program
+            );
         }
     }
 }
@@ -153,7 +158,7 @@ fn a_local_that_is_written_in_pieces_is_read_whole() {
     }"#;
     let floats = |(count, value): (usize, f32)| value.to_le_bytes().repeat(count);
     let inputs = [(5, 1.0), (5, 2.0), (1, 3.0), (7, -1.0)].map(floats).into();
-    let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs };
+    let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs, tolerance: 0.0 };
     for target in cpu_targets() {
         compare(&target.name, &sample, |sample, inputs| run_natively(&target, sample, inputs));
     }

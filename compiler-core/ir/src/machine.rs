@@ -10,7 +10,7 @@ use crate::scalar::ScalarOp;
 pub struct Machine {
     pub vector_bytes: u64,
     pub vector_registers: u64,
-    /// Whether a multiply and an add are one instruction, which rounds once.
+    /// Whether a multiply and an add are one instruction. It may still round twice.
     pub fma: bool,
     /// Whether instructions convert between f16 and f32.
     pub f16_convert: bool,
@@ -53,7 +53,7 @@ impl Machine {
         if gpu.shader.is_some() { Machine { index: DType::I32, f16_convert: false, ..machine } } else { machine }
     }
 
-    /// What its shaders may use, if kernels become shaders. These may round a `MulAdd` twice, and have no quick f64.
+    /// What its shaders may use, if kernels become shaders. These have no quick f64.
     pub fn shader(&self) -> Option<Shader> {
         self.gpu?.shader
     }

@@ -67,7 +67,7 @@ pub fn allocate(flow: &flow::Program, kernels: &[Kernel], paging: Paging) -> hal
         .entries
         .iter()
         .zip(&entry_lives)
-        .map(|(steps, lives)| function(steps, lives, &mut slots, &[], paging))
+        .map(|(steps, lives)| function(flow, steps, lives, &mut slots, &[], paging))
         .collect();
 
     let lives = Lives::of(&flow.initializer);
@@ -79,7 +79,7 @@ pub fn allocate(flow: &flow::Program, kernels: &[Kernel], paging: Paging) -> hal
             releases[last].push(Command::Release(number));
         }
     }
-    let initializer = function(&flow.initializer, &lives, &mut slots, &releases, paging);
+    let initializer = function(flow, &flow.initializer, &lives, &mut slots, &releases, paging);
     let describe = |kernel: &Kernel| hal::Kernel {
         name: kernel.name.clone(),
         tiles: kernel.tiles,
@@ -107,7 +107,9 @@ impl Lives {
     fn walk(&mut self, steps: &[Step], touched: &mut Vec<BufferId>) {
         for step in steps {
             match step {
-                Step::Call { bindings, .. } => self.touch(bindings, touched),
+                Step::Call { bindings, .. } => {
+                    self.touch(&Vec::from_iter(bindings.iter().map(|part| part.buffer)), touched)
+                }
                 Step::Copy { from, to } => self.touch(&[*from, *to], touched),
                 Step::Case { selector, branches } => {
                     self.touch(&[*selector], touched);
@@ -136,7 +138,14 @@ impl Lives {
 }
 
 /// `after` holds further commands for after each of the outermost steps.
-fn function(steps: &[Step], lives: &Lives, slots: &mut [Slot], after: &[Vec<Command>], paging: Paging) -> Function {
+fn function(
+    flow: &flow::Program,
+    steps: &[Step],
+    lives: &Lives,
+    slots: &mut [Slot],
+    after: &[Vec<Command>],
+    paging: Paging,
+) -> Function {
     let mut temporaries: Vec<_> = lives.spans.iter().filter(|(id, _)| slots[id.index()].pool == Pool::Arena).collect();
     temporaries.sort_by_key(|&(_, span)| span);
     // The end and the last moment of what lies at each offset.
@@ -157,13 +166,13 @@ fn function(steps: &[Step], lives: &Lives, slots: &mut [Slot], after: &[Vec<Comm
     }
     let mut commands = Vec::new();
     for (position, step) in steps.iter().enumerate() {
-        flatten(std::slice::from_ref(step), slots, &mut commands);
+        flatten(flow, std::slice::from_ref(step), slots, &mut commands);
         commands.extend(after.get(position).into_iter().flatten().cloned());
     }
     Function { arena_bytes, commands }
 }
 
-fn flatten(steps: &[Step], slots: &[Slot], commands: &mut Vec<Command>) {
+fn flatten(flow: &flow::Program, steps: &[Step], slots: &[Slot], commands: &mut Vec<Command>) {
     let slot = |id: &BufferId| slots[id.index()];
     // Leaves room for a jump whose target is not yet known.
     let hole = |commands: &mut Vec<Command>| {
@@ -173,15 +182,19 @@ fn flatten(steps: &[Step], slots: &[Slot], commands: &mut Vec<Command>) {
     for step in steps {
         match step {
             Step::Call { dispatch, bindings, origins } => {
-                let bindings = bindings.iter().map(slot).collect();
+                let part = |(part, array): (&flow::Part, &flow::Array)| {
+                    let whole = slot(&part.buffer);
+                    Slot { offset: whole.offset + part.start * array.dtype.bytes(), bytes: array.bytes(), ..whole }
+                };
+                let bindings = bindings.iter().zip(&flow.dispatches[*dispatch as usize].bindings).map(part).collect();
                 commands.push(Command::Dispatch { kernel: *dispatch, bindings, origins: origins.clone() });
             }
             Step::Copy { from, to } => commands.push(Command::Copy { from: slot(from), to: slot(to) }),
             Step::While { test, flag, body } => {
                 let start = commands.len() as u32;
-                flatten(test, slots, commands);
+                flatten(flow, test, slots, commands);
                 let branch = hole(commands);
-                flatten(body, slots, commands);
+                flatten(flow, body, slots, commands);
                 commands.push(Command::Jump(start));
                 commands[branch] = Command::Branch {
                     on: slot(flag),
@@ -193,7 +206,7 @@ fn flatten(steps: &[Step], slots: &[Slot], commands: &mut Vec<Command>) {
                 let (branch, mut targets, mut exits) = (hole(commands), Vec::new(), Vec::new());
                 for steps in branches {
                     targets.push(commands.len() as u32);
-                    flatten(steps, slots, commands);
+                    flatten(flow, steps, slots, commands);
                     exits.push(hole(commands));
                 }
                 commands[branch] = Command::Branch { on: slot(selector), targets, turns: None };

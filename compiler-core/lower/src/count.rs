@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_ir::flow::{BufferId, Dispatch, Expr, Kind, Memory, Program, Step};
+use davit_ir::flow::{BufferId, Dispatch, Expr, Kind, Memory, Part, Program, Step};
 use davit_ir::hal::{self, Command};
 use davit_ir::scalar::Scalar;
 
@@ -76,7 +76,9 @@ impl<'a> Counter<'a> {
 
     fn effect(&self, step: &'a Step) -> Effect<'a> {
         match step {
-            Step::Call { dispatch, bindings, .. } => Effect::Call(&self.flow.dispatches[*dispatch as usize], bindings),
+            Step::Call { dispatch, bindings, .. } => {
+                Effect::Call(self.flow, &self.flow.dispatches[*dispatch as usize], bindings)
+            }
             &Step::Copy { from, to } => Effect::Copy { from, to },
             Step::While { .. } | Step::Case { .. } => Effect::Forget(self.written(step)),
         }
@@ -91,7 +93,7 @@ impl<'a> Counter<'a> {
                     for store in self.flow.dispatches[*dispatch as usize].stages.iter().flat_map(|stage| &stage.stores)
                     {
                         if let Memory::Binding(number) = store.to.memory {
-                            written.insert(bindings[number as usize]);
+                            written.insert(bindings[number as usize].buffer);
                         }
                     }
                 }
@@ -106,7 +108,7 @@ impl<'a> Counter<'a> {
 
 /// What a step does to the known numbers.
 enum Effect<'a> {
-    Call(&'a Dispatch, &'a [BufferId]),
+    Call(&'a Program, &'a Dispatch, &'a [Part]),
     Copy {
         from: BufferId,
         to: BufferId,
@@ -118,7 +120,7 @@ enum Effect<'a> {
 impl Effect<'_> {
     fn apply(&self, known: &mut Known) {
         match self {
-            Effect::Call(dispatch, bindings) => call(dispatch, bindings, known),
+            Effect::Call(flow, dispatch, bindings) => call(flow, dispatch, bindings, known),
             Effect::Copy { from, to } => set(known, *to, known.get(from).copied()),
             Effect::Forget(written) => known.retain(|id, _| !written.contains(id)),
         }
@@ -132,10 +134,11 @@ fn set<Key: Ord>(known: &mut BTreeMap<Key, Scalar>, key: Key, value: Option<Scal
     };
 }
 
-fn call(dispatch: &Dispatch, bindings: &[BufferId], known: &mut Known) {
+fn call(flow: &Program, dispatch: &Dispatch, bindings: &[Part], known: &mut Known) {
+    let is_single = |part: &Part| flow.buffers[part.buffer.index()].array.len == 1;
     let bound = (0..).map(Memory::Binding).zip(bindings);
     let mut held: BTreeMap<Memory, Scalar> =
-        bound.clone().filter_map(|(memory, id)| Some((memory, *known.get(id)?))).collect();
+        bound.clone().filter_map(|(memory, part)| Some((memory, *known.get(&part.buffer)?))).collect();
     for stage in &dispatch.stages {
         let mut values: Vec<Option<Scalar>> = Vec::new();
         for expr in stage.exprs.iter().filter(|_| stage.kind == Kind::Map && stage.points() == 1) {
@@ -155,5 +158,5 @@ fn call(dispatch: &Dispatch, bindings: &[BufferId], known: &mut Known) {
             set(&mut held, store.to.memory, value.filter(|_| dispatch.array(store.to.memory).len == 1));
         }
     }
-    bound.for_each(|(memory, &id)| set(known, id, held.get(&memory).copied()));
+    bound.for_each(|(memory, part)| set(known, part.buffer, held.get(&memory).copied().filter(|_| is_single(part))));
 }

@@ -1,5 +1,8 @@
 //! Computes softmax and GELU in cheaper ways than they are written in. Both change only rounding.
 //!
+//! A softmax counts only if its row's maximum was taken off, so that its sum lies between 1 and its length. With any
+//! other sum, a reciprocal or a later division could overflow where the quotient does not.
+//!
 //! Runs first, while each stage stores one buffer in row-major order.
 
 use std::f64::consts::FRAC_1_SQRT_2;
@@ -8,7 +11,8 @@ use davit_ir::DType;
 use davit_ir::flow::{Access, Expr, ExprId, Kind, Panels, Place, Stage};
 use davit_ir::index::{Name, delinearize};
 use davit_ir::scalar::Scalar;
-use davit_ir::scalar::ScalarOp::{Add, Div, Erf, Erfc, Exp, Mul, Neg, Sub};
+use davit_ir::scalar::ScalarOp::{self, Add, Div, Erf, Erfc, Exp, Max, Mul, Neg, Sub};
+use davit_ir::types::volume;
 
 use crate::graph::{Graph, StageId, axis, buffer_of, in_order};
 
@@ -27,18 +31,56 @@ pub fn simplify_idioms(graph: &mut Graph) {
     graph.sweep();
 }
 
-/// The loads of `expr`, if it divides stored exponentials by a stored sum, which is zero or has a finite reciprocal.
-fn as_softmax<'a>(graph: &Graph, stage: &'a Stage, expr: &Expr) -> Option<[&'a Access; 2]> {
-    let Expr::Apply(Div, operands) = expr else { return None };
-    let (Expr::Load(weight), Expr::Load(sum)) = (stage.expr(operands[0]), stage.expr(operands[1])) else { return None };
-    let [weights, sums] = [weight, sum].map(|load| Some(graph.stage(graph.sole_writer(buffer_of(load))?)));
-    let (weights, sums) = (weights?, sums?);
-    let Kind::Reduce(fold) = &sums.kind else { return None };
-    let summed = matches!(sums.expr(fold.inputs[0]), Expr::Load(load) if load.memory == weight.memory)
-        && fold.combiner.associative_op() == Some(Add)
-        && constant(sums, fold.inits[0]) == Some(0.0);
-    let exponential = matches!(weights.expr(weights.stores[0].value), Expr::Apply(Exp, _));
-    (summed && exponential && !graph.element(weight.memory).is_half()).then_some([weight, sum])
+/// A division of stored exponentials by their stored sum.
+struct Softmax<'a> {
+    weight: &'a Access,
+    sum: &'a Access,
+    /// The stage that computes the exponentials, and its load of their maximum.
+    weights: StageId,
+    peak: ExprId,
+}
+
+fn as_softmax<'a>(graph: &Graph, stage: &'a Stage, expr: &Expr) -> Option<Softmax<'a>> {
+    let [weight, sum] = operands(expr, Div)?.map(|id| as_load(stage, id));
+    let (weight, sum) = (weight?, sum?);
+    let id = graph.sole_writer(buffer_of(weight))?;
+    let (weights, (sums, summed, init)) = (graph.stage(id), reduction(graph, sum, Add)?);
+    let Expr::Apply(Exp, exponent) = weights.expr(weights.stores[0].value) else { return None };
+    let [x, peak] = operands(weights.expr(exponent[0]), Sub)?;
+    let (peaks, compared, least) = reduction(graph, as_load(weights, peak)?, Max)?;
+    // Each of the sum's terms is made from the maximum's term at the same point.
+    let point = delinearize(&summed.index, &weights.extents);
+    let at_term = |id| as_load(weights, id).map(|load| Access { memory: load.memory, index: load.index.at(&point) });
+    let same_row = summed.memory == weight.memory
+        && weights.stores[0].to.index == in_order(&weights.extents)
+        && (&sums.extents, &sums.depth) == (&peaks.extents, &peaks.depth)
+        && at_term(x).as_ref() == Some(compared)
+        && at_term(peak).as_ref() == Some(&peaks.stores[0].to);
+    let is_wide = !graph.element(weight.memory).is_half();
+    let is_softmax = same_row && is_wide && init == 0.0 && least == f64::NEG_INFINITY;
+    is_softmax.then_some(Softmax { weight, sum, weights: id, peak })
+}
+
+/// The stage that reduces stored terms by `op` to what `load` reads, its load of a term, and its initial value.
+fn reduction<'a>(graph: &'a Graph, load: &Access, op: ScalarOp) -> Option<(&'a Stage, &'a Access, f64)> {
+    let stage = graph.stage(graph.sole_writer(buffer_of(load))?);
+    let Kind::Reduce(fold) = &stage.kind else { return None };
+    (fold.combiner.associative_op() == Some(op)).then_some(())?;
+    Some((stage, as_load(stage, fold.inputs[0])?, constant(stage, fold.inits[0])?))
+}
+
+fn operands(expr: &Expr, op: ScalarOp) -> Option<[ExprId; 2]> {
+    if let Expr::Apply(own, operands) = expr
+        && *own == op
+    {
+        operands[..].try_into().ok()
+    } else {
+        None
+    }
+}
+
+fn as_load(stage: &Stage, id: ExprId) -> Option<&Access> {
+    if let Expr::Load(load) = stage.expr(id) { Some(load) } else { None }
 }
 
 fn constant(stage: &Stage, id: ExprId) -> Option<f64> {
@@ -53,7 +95,7 @@ fn divided(stage: &mut Stage, x: ExprId, sum: ExprId, dtype: DType) -> ExprId {
 }
 
 fn scale_softmax(graph: &Graph, stage: &mut Stage, expr: &Expr) -> Option<ExprId> {
-    let dtype = graph.element(as_softmax(graph, stage, expr)?[0].memory);
+    let dtype = graph.element(as_softmax(graph, stage, expr)?.weight.memory);
     let operands = expr.operands();
     Some(divided(stage, operands[0], operands[1], dtype))
 }
@@ -62,7 +104,9 @@ fn scale_softmax(graph: &Graph, stage: &mut Stage, expr: &Expr) -> Option<ExprId
 fn divide_after_product(graph: &mut Graph, id: StageId) -> Option<()> {
     let map = graph.stage(id);
     let ([store], Kind::Map) = (&map.stores[..], &map.kind) else { return None };
-    let [weight, sum] = as_softmax(graph, map, map.expr(store.value))?;
+    let Softmax { weight, sum, weights, peak } = as_softmax(graph, map, map.expr(store.value))?;
+    let is_private =
+        [(weight, 3), (sum, 2)].iter().all(|&(load, users)| graph.buffer(buffer_of(load)).users.len() == users);
     let buffer = graph.buffer(buffer_of(&store.to));
     let (&[_, reader], Place::Temporary) = (&buffer.users[..], buffer.place) else { return None };
     let mut product = graph.stage(reader).clone();
@@ -71,7 +115,7 @@ fn divide_after_product(graph: &mut Graph, id: StageId) -> Option<()> {
     let Kind::Contract(contraction) = &mut product.kind else { return None };
     let whole = store.to.index == in_order(&map.extents) && buffer.ty.elements() == map.points();
     let loose = matches!(contraction.rhs, Panels::Loose(_));
-    if !(whole && read_once && loose && contraction.lhs.memory == store.to.memory) {
+    if !(is_private && whole && read_once && loose && contraction.lhs.memory == store.to.memory) {
         return None;
     }
     let point = delinearize(&contraction.lhs.index, &map.extents);
@@ -88,9 +132,25 @@ fn divide_after_product(graph: &mut Graph, id: StageId) -> Option<()> {
         let [total, sum] = [expr.clone(), Expr::Load(sum.clone())].map(|expr| stage.push(expr));
         matches!(expr, Expr::Result(_)).then(|| divided(stage, total, sum, dtype))
     });
+    let headroom = (volume(&product.depth) as f64).ln();
     graph.remove(id);
     graph.replace(reader, product);
+    raise(graph, weights, peak, Scalar::float(dtype, headroom));
     Some(())
+}
+
+/// Adds to the maximum that is taken off, which scales a row's exponentials alike. They then sum to 1 at most, so
+/// their product overflows no sooner than that of the quotients would.
+fn raise(graph: &mut Graph, id: StageId, peak: ExprId, by: Scalar) {
+    let mut stage = graph.stage(id).clone();
+    let peak = stage.expr(peak).clone();
+    stage.rewrite(|stage, expr| {
+        (*expr == peak).then(|| {
+            let terms = [peak.clone(), Expr::Constant(by)].map(|term| stage.push(term));
+            stage.apply(Add, &terms)
+        })
+    });
+    graph.replace(id, stage);
 }
 
 /// `id` as a multiple of another expression.

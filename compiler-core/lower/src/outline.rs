@@ -1,11 +1,16 @@
 //! Turns groups of stages into dispatches with bindings and locals of their own, and merges the equal ones.
 //!
-//! A transformer then has a dozen kernels to compile, however deep it is.
+//! A transformer then has a dozen kernels to compile, however deep it is. A binding is only the part of its buffer
+//! that the dispatch touches, so the steps of an unrolled recurrence are one kernel too.
 
 use std::collections::BTreeMap;
 
-use davit_ir::flow::{Array, Buffer, BufferId, Dispatch, Memory, Place, Program, Repeat, Stage, Step};
+use davit_ir::flow::{
+    Array, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Repeat, Stage, Step,
+};
+use davit_ir::hal::BINDING_ALIGNMENT;
 use davit_ir::index::{delinearize, linearize};
+use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
 use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
@@ -15,8 +20,9 @@ use crate::tidy::tidy_axes;
 /// A copy up to this size is left to the VM, which costs no kernel. A longer one is worth sharing between threads.
 const VM_COPY_BYTES: u64 = 128 << 10;
 
-pub fn outline(graph: &Graph) -> Program {
-    let mut outliner = Outliner { graph, buffers: Vec::new(), numbers: BTreeMap::new(), dispatches: BTreeMap::new() };
+pub fn outline(graph: &Graph, machine: &Machine) -> Program {
+    let mut outliner =
+        Outliner { graph, machine, buffers: Vec::new(), numbers: BTreeMap::new(), dispatches: BTreeMap::new() };
     let initializer = outliner.block(INITIALIZER);
     let entries = graph.entries.iter().map(|&block| outliner.block(block)).collect();
     let mut dispatches: Vec<(Dispatch, u32)> = outliner.dispatches.into_iter().collect();
@@ -27,6 +33,7 @@ pub fn outline(graph: &Graph) -> Program {
 
 struct Outliner<'a> {
     graph: &'a Graph,
+    machine: &'a Machine,
     /// The buffers that are still used, and their new numbers.
     buffers: Vec<Buffer>,
     numbers: BTreeMap<BufferId, BufferId>,
@@ -103,7 +110,9 @@ impl Outliner<'_> {
             stages.iter_mut().for_each(tidy_axes);
         }
         let grid = pick(&stages[0].extents, &stages[0].grid);
-        let arrays = bindings.iter().map(|&id| graph.buffer(id).array()).collect();
+        let cut =
+            |(number, &id)| touched_part(&mut stages, Memory::Binding(number), graph.buffer(id).array(), self.machine);
+        let (starts, arrays): (Vec<u64>, _) = (0..).zip(&bindings).map(cut).unzip();
         let next = self.dispatches.len() as u32;
         let repeat = test.map(|(test, flag)| Repeat { test, flag: memories[&flag].0 });
         let dispatch = Dispatch { grid, bindings: arrays, locals, stages, repeat };
@@ -113,8 +122,28 @@ impl Outliner<'_> {
         origins.retain(|origin| origin.is_known());
         origins.sort_unstable();
         origins.dedup();
-        Step::Call { dispatch, bindings: bindings.into_iter().map(|id| self.buffer(id)).collect(), origins }
+        let bindings = bindings.into_iter().zip(starts).map(|(id, start)| Part { buffer: self.buffer(id), start });
+        Step::Call { dispatch, bindings: bindings.collect(), origins }
     }
+}
+
+/// The first element and the type of the part of `memory` that the stages touch, which their indices then count from.
+fn touched_part(stages: &mut [Stage], memory: Memory, whole: Array, machine: &Machine) -> (u64, Array) {
+    // Only the start of packed panels has an index, and a shader's pages start with their buffer.
+    let is_packed = |stage: &Stage| matches!(&stage.kind, Kind::Contract(Contraction { rhs: Panels::Packed { start, .. }, .. }) if start.memory == memory);
+    if stages.iter().any(is_packed) || machine.shader().is_some_and(|shader| whole.bytes() > shader.page_bytes) {
+        return (0, whole);
+    }
+    let accesses = stages.iter().flat_map(Stage::accesses).filter(|access| access.memory == memory);
+    let (first, last) =
+        accesses.map(|access| access.index.range()).fold((i64::MAX, 0), |x, y| (x.0.min(y.0), x.1.max(y.1)));
+    let unit = if machine.shader().is_some() { BINDING_ALIGNMENT / whole.dtype.bytes() } else { 1 };
+    let end = whole.len.min(last as u64 + 1);
+    let start = (first.max(0) as u64).min(end - 1) / unit * unit;
+    for access in stages.iter_mut().flat_map(Stage::accesses_mut).filter(|access| access.memory == memory) {
+        access.index = access.index.clone() + -(start as i64);
+    }
+    (start, Array { len: end - start, ..whole })
 }
 
 fn pick<T: Clone>(items: &[T], positions: &[usize]) -> Vec<T> {

@@ -50,7 +50,7 @@ pub fn lower(program: &tensor::Program, machine: &Machine) -> Result<Lowered> {
     coalesce_copies(&mut graph);
     group_stages(&mut graph, machine);
     reuse_operands(&mut graph);
-    let mut flow = outline(&graph);
+    let mut flow = outline(&graph, machine);
     machine.gpu.iter().for_each(|gpu| provide_workspace(&mut flow, gpu));
     flow::verify(&flow).map_err(broken("flow"))?;
     machine.shader().iter().try_for_each(|shader| refuse_doubles(&flow, shader))?;

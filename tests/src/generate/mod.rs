@@ -1,7 +1,9 @@
 //! Seeded random tensor programs, with inputs.
 //!
-//! Every value is a small whole number, so sums are exact in any order and every target must agree to the bit.
+//! Every value is a small whole number, or that times a power of two near an end of its type's range. So sums are exact
+//! in any order, and every target must agree to the bit. Only the look-alikes of softmax have a tolerance.
 
+mod extremes;
 mod network;
 
 use davit_ir::index::{Index, axes};
@@ -16,10 +18,13 @@ const EXTENTS: [u64; 14] = [1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 33, 40, 70];
 pub struct Sample {
     pub program: Program,
     pub inputs: Vec<Vec<u8>>,
+    /// The share of a result by which it may be off.
+    pub tolerance: f64,
 }
 
 impl Sample {
-    /// A program whose tensors have up to about `elements` elements. Every seventh is a convolutional network.
+    /// A program whose tensors have up to about `elements` elements. Every seventh is a convolutional network, and
+    /// of every thirty one is like a softmax and one has large quantized weights.
     pub fn generate(seed: u64, elements: u64) -> Sample {
         let mut generator = Generator {
             state: seed,
@@ -28,11 +33,25 @@ impl Sample {
             pool: Vec::new(),
             inputs: Vec::new(),
             nested: false,
+            magnitude: [1.0, 1.0, 2f64.powi(100), 2f64.powi(-100), 1.0][seed as usize % 5],
         };
-        let made = if seed.is_multiple_of(7) { generator.network() } else { generator.anything() };
+        let (made, tolerance) = match seed % 30 {
+            4 => (generator.like_softmax(), 2e-5),
+            19 => (generator.quantized(), 0.0),
+            _ if seed.is_multiple_of(7) => (generator.network(), 0.0),
+            _ => (generator.anything(), 0.0),
+        };
         made.unwrap_or_else(|error| panic!("seed {seed} makes an invalid program: {error}"));
         generator.finish_function();
-        Sample { program: generator.b.finish(), inputs: generator.inputs.into_iter().map(|(_, bytes)| bytes).collect() }
+        Sample {
+            program: generator.b.finish(),
+            inputs: generator.inputs.into_iter().map(|(_, bytes)| bytes).collect(),
+            tolerance,
+        }
+    }
+
+    pub fn agrees(&self, got: f64, expected: f64) -> bool {
+        got == expected || (got - expected).abs() < self.tolerance * expected.abs()
     }
 
     pub fn constants(&self) -> Vec<&[u8]> {
@@ -52,6 +71,8 @@ struct Generator {
     pool: Vec<Value>,
     inputs: Vec<(Value, Vec<u8>)>,
     nested: bool,
+    /// What the terms of sums are multiplied by, and the sums divided by.
+    magnitude: f64,
 }
 
 impl Generator {
@@ -239,7 +260,11 @@ impl Generator {
                 let y = self.operand(dtype, &shape)?;
                 self.b.op(Op::Sort { less }, &[x, y])?[1]
             }
-            2 | 3 => self.b.reduce(&[x], &[init], dims, combiner)?[0],
+            2 | 3 => {
+                let (x, init) = (self.scaled(x, self.magnitude)?, self.scaled(init, self.magnitude)?);
+                let total = self.b.reduce(&[x], &[init], dims, combiner)?[0];
+                self.scaled(total, 1.0 / self.magnitude)?
+            }
             _ => {
                 let kept: Vec<usize> = (0..shape.len()).filter(|n| !dims.contains(n)).collect();
                 let total = self.b.reduce(&[x], &[init], dims, combiner)?[0];
@@ -280,11 +305,13 @@ impl Generator {
             self.shuffled(rhs.len()).into_iter().map(|n| rhs[n].clone()).unzip();
         let mut sides = [(x, lhs), (self.operand(dtype, &weights)?, rhs)];
         sides.rotate_left(self.below(2) as usize);
+        sides[0].0 = self.scaled(sides[0].0, self.magnitude)?;
         let sum = self.b.contract(
             sides,
             &depth,
             TensorType::new(if dtype == DType::I8 { DType::I32 } else { dtype }, &shape),
         )?;
+        let sum = self.scaled(sum, 1.0 / self.magnitude)?;
         self.tamed(sum)
     }
 

@@ -40,7 +40,7 @@ fn sample(text: &str) -> Sample {
         constant.data = ConstantData::Bytes(bytes);
     }
     let inputs = program.functions[0].signature.inputs.iter().zip(1..).map(|(port, seed)| numbers(&port.ty, seed));
-    Sample { inputs: inputs.collect(), program }
+    Sample { inputs: inputs.collect(), program, tolerance: 0.0 }
 }
 
 /// `op` on an input `%x` and on `%w`, which is a constant or another input. The types are given as in `2x3xf32`.

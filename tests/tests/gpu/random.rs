@@ -61,7 +61,7 @@ fn generated_programs_agree() {
             let Some(results) = run(&target, &sample) else { continue };
             ran += 1;
             compare(&sample, &results, |name, position, got, expected| {
-                let (same, program) = (got.to_f64() == expected.to_f64(), &sample.program);
+                let (same, program) = (sample.agrees(got.to_f64(), expected.to_f64()), &sample.program);
                 assert!(same, "seed {seed} on {}: {name}[{position}] is {got}, not {expected}\n{program}", target.name);
             });
         }
@@ -116,7 +116,7 @@ fn doubles_round_rightly_at_ties_and_beyond_the_precision_of_f32() {
     under_validation(|| {
         let values = [1.5f64, 2.5, -0.75, -3.5, 1073741825.5, -1073741824.25, 4503599627370495.5, 1e300];
         let inputs = vec![values.map(f64::to_le_bytes).concat()];
-        let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs };
+        let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs, tolerance: 0.0 };
         for name in ["vulkan-full", "vulkan-base"] {
             compare(&sample, &run(&target(name), &sample).unwrap(), |op, position, got, expected| {
                 assert_eq!(got, expected, "{op} of {} on {name}", values[position]);

@@ -30,9 +30,10 @@ impl Walk<'_> {
         for step in steps {
             match step {
                 Step::Call { dispatch, bindings, .. } => {
-                    self.calls.push(bindings.iter().filter_map(|buffer| self.writers.get(buffer)).copied().collect());
+                    self.calls
+                        .push(bindings.iter().filter_map(|part| self.writers.get(&part.buffer)).copied().collect());
                     for position in written(&self.program.dispatches[*dispatch as usize]) {
-                        self.writers.insert(bindings[position], self.calls.len() - 1);
+                        self.writers.insert(bindings[position].buffer, self.calls.len() - 1);
                     }
                 }
                 Step::Copy { from, to } => {

@@ -41,7 +41,7 @@ enum Recipe {
     /// Zeros in the state, and nothing in particular elsewhere.
     Blank(Array, bool),
     /// One binding of a dispatch or a copy, after it has run on these contents.
-    Written(usize, Option<Dispatch>, Vec<usize>),
+    Written(usize, Option<Dispatch>, Vec<usize>, Vec<u64>),
     /// What a loop or a branch wrote, which is like nothing else.
     Unique(usize),
 }
@@ -50,6 +50,7 @@ enum Recipe {
 struct Action<'a> {
     dispatch: Option<&'a Dispatch>,
     buffers: Vec<BufferId>,
+    starts: Vec<u64>,
     /// Positions among the buffers.
     written: BTreeSet<usize>,
     is_nested: bool,
@@ -116,7 +117,7 @@ impl State {
     /// The recipe of each buffer's last contents, and the buffers that are read before they have those.
     fn follow(&mut self, flow: &flow::Program, actions: &[Action]) -> (BTreeMap<BufferId, usize>, BTreeSet<BufferId>) {
         let (mut contents, mut read, mut transient) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
-        for Action { dispatch, buffers, written, is_nested } in actions {
+        for Action { dispatch, buffers, starts, written, is_nested } in actions {
             let blank = |id: BufferId| match flow.buffers[id.index()] {
                 flow::Buffer { place: Place::Constant(number), .. } => Recipe::Constant(number),
                 flow::Buffer { array, place, .. } => Recipe::Blank(array, place == Place::State),
@@ -130,7 +131,7 @@ impl State {
                 }
                 let recipe = match is_nested {
                     true => Recipe::Unique(self.recipes.len()),
-                    false => Recipe::Written(position, dispatch.cloned(), before.clone()),
+                    false => Recipe::Written(position, dispatch.cloned(), before.clone(), starts.clone()),
                 };
                 contents.insert(id, self.number(recipe));
                 transient.extend(read.get(&id));
@@ -158,10 +159,17 @@ fn gather<'a>(
             Step::Call { dispatch, bindings, .. } => {
                 let dispatch = &flow.dispatches[*dispatch as usize];
                 let written = written(dispatch).collect();
-                actions.push(Action { dispatch: Some(dispatch), buffers: bindings.clone(), written, is_nested });
+                let (buffers, starts) = bindings.iter().map(|part| (part.buffer, part.start)).unzip();
+                actions.push(Action { dispatch: Some(dispatch), buffers, starts, written, is_nested });
             }
             Step::Copy { from, to } => {
-                actions.push(Action { dispatch: None, buffers: vec![*from, *to], written: [1].into(), is_nested });
+                actions.push(Action {
+                    dispatch: None,
+                    buffers: vec![*from, *to],
+                    starts: Vec::new(),
+                    written: [1].into(),
+                    is_nested,
+                });
             }
             Step::While { test, flag, body } => {
                 steering.insert(*flag);

@@ -38,6 +38,19 @@ impl BufferId {
     }
 }
 
+/// A buffer from one of its elements on. It has the length of the binding that it is passed for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Part {
+    pub buffer: BufferId,
+    pub start: u64,
+}
+
+impl From<BufferId> for Part {
+    fn from(buffer: BufferId) -> Part {
+        Part { buffer, start: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Buffer {
     pub array: Array,
@@ -60,7 +73,7 @@ pub enum Step {
     /// `origins` are the source ops that the dispatch computes here.
     Call {
         dispatch: u32,
-        bindings: Vec<BufferId>,
+        bindings: Vec<Part>,
         origins: Vec<Location>,
     },
     Copy {

@@ -1,7 +1,7 @@
 //! Reads the text that the printer writes. Buffers, dispatches, bindings and expressions are numbered in order.
 
 use super::{Access, Array, Buffer, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Memory, Panels};
-use super::{Place, Program, Repeat, Stage, Step, Store, verify};
+use super::{Part, Place, Program, Repeat, Stage, Step, Store, verify};
 use crate::scalar::ScalarOp;
 use crate::text::{Cursor, Parser};
 use crate::{DType, Result};
@@ -60,6 +60,10 @@ fn buffer(text: &mut Cursor) -> Result<BufferId> {
     number(text, "#").map(BufferId)
 }
 
+fn part(text: &mut Cursor) -> Result<Part> {
+    Ok(Part { buffer: buffer(text)?, start: if text.eat("+") { text.integer()? } else { 0 } })
+}
+
 fn steps(text: &mut Cursor) -> Result<Vec<Step>> {
     text.expect("{")?;
     let mut steps = Vec::new();
@@ -72,11 +76,9 @@ fn steps(text: &mut Cursor) -> Result<Vec<Step>> {
 fn step(text: &mut Cursor) -> Result<Step> {
     let start = *text;
     Ok(match text.word("a step")? {
-        "call" => Step::Call {
-            dispatch: number(text, "@")?,
-            bindings: text.list("(", ")", buffer)?,
-            origins: text.origins()?,
-        },
+        "call" => {
+            Step::Call { dispatch: number(text, "@")?, bindings: text.list("(", ")", part)?, origins: text.origins()? }
+        }
         "copy" => Step::Copy { from: buffer(text)?, to: text.expect_word("to").and_then(|()| buffer(text))? },
         "loop" => {
             let test = steps(text)?;

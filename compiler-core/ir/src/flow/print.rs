@@ -2,7 +2,9 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Access, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Panels, Place, Program, Stage, Step};
+use super::{
+    Access, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Panels, Part, Place, Program, Stage, Step,
+};
 use crate::text::{list, origins};
 
 impl Display for Program {
@@ -135,5 +137,11 @@ impl Display for ExprId {
 impl Display for BufferId {
     fn fmt(&self, f: &mut Formatter) -> Result {
         write!(f, "#{}", self.0)
+    }
+}
+
+impl Display for Part {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        if self.start == 0 { self.buffer.fmt(f) } else { write!(f, "{} + {}", self.buffer, self.start) }
     }
 }

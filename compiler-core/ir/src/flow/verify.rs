@@ -3,10 +3,12 @@
 //! - a stage's expressions are typed and in order, its indices use only its own axes, and its grid axes have the
 //!   grid's extents;
 //! - a contraction's left side is linear along the depth and the same for every column;
-//! - a call's buffers are distinct and have the types of the dispatch's bindings;
+//! - a call's buffers are distinct, and hold the dispatch's bindings;
 //! - inputs and constants are never written, and the state only by the initializer.
 
-use super::{Array, BufferId, Dispatch, Expr, Kind, Memory, Place, Program, Repeat, Stage, Step};
+use std::collections::BTreeSet;
+
+use super::{Array, BufferId, Dispatch, Expr, Kind, Memory, Part, Place, Program, Repeat, Stage, Step};
 use crate::index::Name;
 use crate::{DType, Result, ensure};
 
@@ -95,12 +97,17 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
             Step::Call { dispatch: number, bindings, .. } => {
                 ensure!((*number as usize) < program.dispatches.len(), "there is no dispatch @{number}");
                 let dispatch = &program.dispatches[*number as usize];
-                let fit = bindings.iter().map(array).eq(dispatch.bindings.iter().copied().map(Some));
-                let distinct = bindings.iter().enumerate().all(|(position, id)| !bindings[..position].contains(id));
+                let holds = |(part, binding): (&Part, &Array)| {
+                    array(&part.buffer)
+                        .is_some_and(|all| all.dtype == binding.dtype && part.start + binding.len <= all.len)
+                };
+                let fit =
+                    bindings.len() == dispatch.bindings.len() && bindings.iter().zip(&dispatch.bindings).all(holds);
+                let distinct = BTreeSet::from_iter(bindings.iter().map(|part| part.buffer)).len() == bindings.len();
                 ensure!(fit && distinct, "a call of @{number} has the wrong buffers");
                 for store in dispatch.stages.iter().flat_map(|stage| &stage.stores) {
                     if let Memory::Binding(binding) = store.to.memory {
-                        writable(bindings[binding as usize])?;
+                        writable(bindings[binding as usize].buffer)?;
                     }
                 }
             }

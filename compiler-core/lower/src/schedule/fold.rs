@@ -15,15 +15,12 @@ use davit_ir::types::volume;
 use super::keys::Keys;
 use super::loops::{Span, nest, space, with_lanes};
 use super::scope::{Body, Scope, constant};
+use super::sums::{self, Totals};
 use super::vectorize::Vectors;
 use super::{Context, batches};
 
 /// A depth of up to this many expressions in all, such as a 3x3 window's, is unrolled.
 const UNROLLED: u64 = 100;
-
-/// A float sum takes at most about this many steps, or the root of its length, before it joins a larger one.
-/// Rounding error then grows with the root of the length, rather than with the length.
-const SUM_BLOCK: u64 = 256;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
     let vectors = cx.vectors(stage, spans);
@@ -55,7 +52,7 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
             members.iter().flat_map(|point| folder.operands(b, &mut body.at(point), &fold.inits)).collect();
         let first = if inner.is_some() { vec![folder.identity(b)] } else { inits.clone() };
         let accumulators = folder.accumulators(b, &first);
-        folder.walk(b, &loops, &mut point, folder.lanes, &accumulators);
+        folder.walk(b, &loops, &mut point, folder.lanes, &Totals { parts: &accumulators, before: &[] });
         if !matches!(stage.kind, Kind::Reduce(_)) {
             return;
         }
@@ -136,15 +133,15 @@ impl Folder<'_> {
     }
 
     /// Runs `loops` around the steps of the fold. `filled` lanes hold elements.
-    fn walk(&self, b: &mut Builder, loops: &[(usize, u64)], point: &mut [Index], filled: u64, into: &[Variable]) {
+    fn walk(&self, b: &mut Builder, loops: &[(usize, u64)], point: &mut [Index], filled: u64, into: &Totals) {
         let Some((&(number, step), rest)) = loops.split_first() else {
-            let members = self.members(point).into_iter().zip(into.chunks(self.fold.inits.len()));
-            return members.for_each(|(point, into)| self.step(b, &point, filled, into));
+            let members = self.members(point).into_iter().zip(into.parts.chunks(self.fold.inits.len()));
+            return members.for_each(|(point, parts)| self.step(b, &point, filled, &Totals { parts, ..*into }));
         };
         let trips = |loops: &[(usize, u64)]| {
             volume(&loops.iter().map(|&(n, step)| self.space[n].div_ceil(step)).collect::<Vec<_>>())
         };
-        let mut piece = |b: &mut Builder, start: Index, size: u64, into: &[Variable]| {
+        let mut piece = |b: &mut Builder, start: Index, size: u64, into: &Totals| {
             point[number] = start + b.lane_numbers(size);
             self.walk(b, rest, point, if step > 1 { size } else { filled }, into);
         };
@@ -153,26 +150,16 @@ impl Folder<'_> {
             for start in (0..extent).step_by(step as usize) {
                 piece(b, Index::constant(start as i64), step.min(extent - start), into);
             }
-        } else if self.op == Some(ScalarOp::Add) && self.fold.combiner.params[0].is_float() && all > 2 * SUM_BLOCK {
-            let block = (SUM_BLOCK.max(all.isqrt().next_power_of_two()) / trips(rest)).max(1) * step;
-            Span::whole(extent).strip(b, block, &mut |b, start, size| {
-                let zero = self.identity(b);
-                let part = self.accumulators(b, &vec![zero; into.len()]);
-                Span::new(start, size).strip(b, step, &mut |b, start, size| piece(b, start, size, &part));
-                for (&whole, &part) in into.iter().zip(&part) {
-                    let sums = [b.read(whole), b.read(part)];
-                    let sum = self.body.call(b, &self.fold.combiner, &sums)[0];
-                    b.assign(whole, sum);
-                }
-            });
+        } else if sums::is_float_sum(self.fold) {
+            sums::strip(b, Span::whole(extent), [step, trips(rest)], into, &mut piece);
         } else {
             Span::whole(extent).strip(b, step, &mut |b, start, size| piece(b, start, size, into));
         }
     }
 
-    fn step(&self, b: &mut Builder, point: &[Index], filled: u64, into: &[Variable]) {
+    fn step(&self, b: &mut Builder, point: &[Index], filled: u64, into: &Totals) {
         let mut scope = self.body.at(point);
-        let mut arguments: Vec<Value> = into.iter().map(|&variable| b.read(variable)).collect();
+        let mut arguments: Vec<Value> = into.parts.iter().map(|&variable| b.read(variable)).collect();
         let results = match self.body.factors(self.fold.inputs[0]) {
             Some(factors) if self.op == Some(ScalarOp::Add) && filled == self.lanes => {
                 let operands = [scope.values(b, &factors), arguments].concat();
@@ -187,9 +174,9 @@ impl Folder<'_> {
                 self.body.call(b, &self.fold.combiner, &arguments)
             }
         };
-        into.iter().zip(&results).for_each(|(&variable, &value)| b.assign(variable, value));
+        into.parts.iter().zip(&results).for_each(|(&variable, &value)| b.assign(variable, value));
         if matches!(self.body.stage.kind, Kind::Scan(_)) {
-            scope.set_results(&results);
+            scope.set_results(&into.running(b, &results));
             scope.store(b);
         }
     }

@@ -15,6 +15,7 @@ mod scatter;
 mod scope;
 mod serial;
 mod sort;
+mod sums;
 mod tile;
 mod tiling;
 mod transpose;

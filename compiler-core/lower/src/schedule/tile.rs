@@ -24,12 +24,6 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, parts: u64, panel_steps: 
     let zero = b.constant(Scalar::zero(dtype));
     let zero = b.splat(zero, lanes);
     let sums: Vec<_> = places.iter().map(|_| b.variable(zero)).collect();
-    b.when(tile.accumulate, |b| {
-        for (&sum, &place) in sums.iter().zip(&places) {
-            let so_far = load(b, tile.sums, Index::constant(place), lanes);
-            b.assign(sum, so_far);
-        }
-    });
     let [outer, inner] = tile.depth;
     b.repeat(&Index::constant(outer.count as i64), |b, i| {
         b.repeat(&Index::constant(inner.count as i64), |b, j| {
@@ -59,6 +53,14 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, parts: u64, panel_steps: 
                 b.push(Statement::Prefetch(address));
             }
         });
+    });
+    // Last, so that the error of a long sum grows with the length of a block, not of the whole.
+    b.when(tile.accumulate, |b| {
+        for (&sum, &place) in sums.iter().zip(&places) {
+            let terms = [b.read(sum), load(b, tile.sums, Index::constant(place), lanes)];
+            let total = b.apply(ScalarOp::Add, &terms);
+            b.assign(sum, total);
+        }
     });
     for (&sum, &place) in sums.iter().zip(&places) {
         let (address, value) = (past(b, tile.sums, Index::constant(place)), b.read(sum));

@@ -13,7 +13,12 @@ fn softmax(axis: usize, rest: &str) -> String {
     let (summed, kept) = (["i1, i0", "i0, i1"][axis], ["i1", "i0"][axis]);
     format!(
         r#"func "f"(%x "x": 20x20xf32, %v "v": 20x8xf32) -> ("y": 20x8xf32) {{
-        %e = exp %x : 20x20xf32
+        %rows = view %x [{summed}] : 20x20xf32
+        %least = splat 0xff800000 : f32
+        %m = reduce %rows, %least axes 1 (f32, f32) {{ $2 = max $0, $1; $2 }} : 20xf32
+        %peak = view %m [{kept}] : 20x20xf32
+        %d = sub %x, %peak : 20x20xf32
+        %e = exp %d : 20x20xf32
         %t = view %e [{summed}] : 20x20xf32
         %zero = splat 0.0 : f32
         %s = reduce %t, %zero axes 1 (f32, f32) {{ $2 = add $0, $1; $2 }} : 20xf32
@@ -32,11 +37,11 @@ fn attention_divides_after_its_second_product() {
         &softmax(1, PRODUCT),
         &["map", "contract", "div", "mul"],
         expect![[r#"
-        map [g0, 20] {
-        contract [g0, 8] depth [20] f32 l0[i2] by %0 {
-        %4 = div %3, %1
-        %5 = mul %2, %4
-    "#]],
+            map [g0, 20] {
+            contract [g0, 8] depth [20] f32 l1[i2] by %0 {
+            %4 = div %3, %1
+            %5 = mul %2, %4
+        "#]],
     );
 }
 
@@ -53,6 +58,15 @@ fn a_sum_that_changes_along_the_depth_divides_first() {
         contract [g0, g1] depth [20] f32 b0[20*i0 + i2] by %0 {
     "#]],
     );
+}
+
+#[test]
+fn without_its_own_maximum_a_division_stays() {
+    for (from, to) in [("exp %d", "exp %x"), ("view %m [i0]", "view %m [i1]"), ("view %x [i0, i1]", "view %x [i1, i0]")]
+    {
+        let flow = lowered_within(1e-5, &[], &softmax(1, PRODUCT).replace(from, to)).flow.to_string();
+        assert!(flow.contains("div") && !flow.contains("mul"), "{flow}");
+    }
 }
 
 #[test]

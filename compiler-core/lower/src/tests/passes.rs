@@ -119,7 +119,7 @@ fn epilogue_leaves_a_slice_alone() {
         expect![[r#"
             entry {
             call @0(#0, #1)
-            call @1(#1, #2)
+            call @1(#1 + 1, #2)
         "#]],
     );
 }
@@ -245,7 +245,7 @@ fn split_shares_a_long_sum_and_adds_its_initial_value_once() {
             reduce [g0, g1] depth [9000] of %0 from %2 (f32, f32) { $2 = add $0, $1; $2 } {
             dispatch @1(b0: 8xf32, b1: 2xf32) grid [2] {
             reduce [g0] depth [4] of %2 from %0 (f32, f32) { $2 = add $0, $1; $2 } {
-            dispatch @2(b0: 72000xf32, b1: 64xf32) grid [4, 4, 4] {
+            dispatch @2(b0: 54000xf32, b1: 64xf32) grid [4, 4, 4] {
             contract [g0, g1, g2] depth [1125] f32 b0[4500*i0 + i1 + 4*i3] by %0 {
             dispatch @3(b0: 64xf32, b1: 16xf32) grid [16] {
             reduce [g0] depth [4] of %1 from %2 (f32, f32) { $2 = add $0, $1; $2 } {

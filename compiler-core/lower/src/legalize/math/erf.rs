@@ -24,14 +24,10 @@ fn tail(x: Term) -> Term {
     let format = Format::of(x);
     let [high, low] = format.ln_2;
     let x = x.at_most((-limits(format).0).sqrt());
-    let minus_x = -x;
-    let (n, half_scale) = binade(minus_x * x, -1);
-    // The exponential would magnify an error in `x²`, so the reduction takes the square unrounded.
-    let r = if x.context.machine.fma && x.context.machine.shader().is_none() {
-        minus_x.mul_add(x, n * -high)
-    } else {
-        let (head, rest) = halves(x);
-        n * -high - head * head - rest * (x + head)
-    };
+    let (n, half_scale) = binade(-x * x, -1);
+    // The exponential would magnify an error in `x²`, so the reduction takes the square unrounded. A `MulAdd` cannot
+    // give that, since a WebAssembly engine or a GPU may round it twice.
+    let (head, rest) = halves(x);
+    let r = n * -high - head * head - rest * (x + head);
     polynomial(n.mul_add(-low, r), format.exp) * rational(x, format.erfc) * half_scale
 }

@@ -15,7 +15,12 @@ use super::multiply::{Multiplier, Shape};
 use super::team::{clamped, is_below, when_below};
 use super::{Context, runs_along};
 use crate::legalize;
+use crate::schedule::loops::Span;
 use crate::schedule::scope::{Body, constant, store};
+use crate::schedule::sums::{self, Totals};
+
+/// A deeper float product is summed in blocks of slabs, which takes twice the registers.
+const PLAIN_DEPTH: u64 = 8192;
 
 /// Gives the counts of workgroups, and of threads in each.
 pub fn emit(b: &mut Builder, cx: &mut Context, gpu: &Gpu, stage: &Stage, contraction: &Contraction) -> (u64, u64) {
@@ -33,14 +38,19 @@ pub fn emit(b: &mut Builder, cx: &mut Context, gpu: &Gpu, stage: &Stage, contrac
     let block = Block { body: &body, shape: &shape, thread: &thread, origin };
 
     let multiplier = Multiplier::new(b, &shape, &thread, contraction.dtype);
-    b.repeat(&Index::constant(depth.div_ceil(shape.slab) as i64), |b, slab| {
+    let mut add_slab = |b: &mut Builder, slab: Index, _, totals: &Totals| {
         // All loads come first, so that they are in flight together.
         let fetched = [0, 1].map(|side| block.fetch(b, side, sides[side], &(slab.clone() * shape.slab as i64)));
         fetched.into_iter().enumerate().for_each(|(side, values)| block.deposit(b, side, slabs[side], values));
         b.push(Statement::Barrier);
-        multiplier.multiply(b, cx, slabs);
+        multiplier.multiply(b, cx, slabs, totals.parts);
         b.push(Statement::Barrier);
-    });
+    };
+    let (all, totals) = (Span::whole(depth.div_ceil(shape.slab)), &Totals { parts: &multiplier.sums, before: &[] });
+    match contraction.dtype.is_float() && depth > PLAIN_DEPTH {
+        true => sums::strip(b, all, [1, 1], totals, &mut add_slab),
+        false => all.strip(b, 1, &mut |b, slab, size| add_slab(b, slab, size, totals)),
+    }
     for (place, sum) in multiplier.sums(b) {
         block.finish(b, place, sum);
     }

@@ -15,15 +15,13 @@ use super::Context;
 use super::team::{Team, clamped, is_below, own_points, when_below};
 use crate::schedule::loops::Span;
 use crate::schedule::scope::{Body, constant, load, store};
+use crate::schedule::sums::{self, Totals};
 
 /// A shorter depth does not repay a barrier.
 const SHARED_DEPTH: u64 = 32;
 
 /// How many partial results a thread combines between two barriers.
 const RADIX: u64 = 8;
-
-/// A float sum of more steps than this is formed in blocks, so that its error grows with the root of its length.
-const PLAIN_SUM: u64 = 512;
 
 /// The stage's combiner, if it is a fold that threads may share.
 pub fn shared_op(stage: &Stage) -> Option<ScalarOp> {
@@ -122,33 +120,25 @@ impl Folder<'_> {
 
     /// Folds a share into `totals`, doing the stage's stores after each step if `stores`.
     fn walk(&self, b: &mut Builder, share: &Share, totals: &[Variable], stores: bool) {
-        let run = |b: &mut Builder, start: Index, count: u64, totals: &[Variable]| {
-            b.repeat(&Index::constant(count as i64), |b, step| {
-                let position = share.first.clone() + (start + step) * share.stride as i64;
-                when_below(b, &position, volume(&self.body.stage.depth), |b, at| self.step(b, &at, totals, stores));
-            });
+        let mut visit = |b: &mut Builder, step: Index, _, totals: &Totals| {
+            let position = share.first.clone() + step * share.stride as i64;
+            when_below(b, &position, volume(&self.body.stage.depth), |b, at| self.step(b, &at, totals, stores));
         };
-        let sums =
-            self.fold.combiner.associative_op() == Some(ScalarOp::Add) && self.fold.combiner.params[0].is_float();
-        if stores || !sums || share.steps <= PLAIN_SUM {
-            return run(b, Index::default(), share.steps, totals);
+        let (steps, totals) = (Span::whole(share.steps), &Totals { parts: totals, before: &[] });
+        match sums::is_float_sum(self.fold) {
+            true => sums::strip(b, steps, [1, 1], totals, &mut visit),
+            false => steps.strip(b, 1, &mut |b, step, size| visit(b, step, size, totals)),
         }
-        Span::whole(share.steps).strip(b, share.steps.isqrt().next_power_of_two(), &mut |b, start, count| {
-            let block = self.accumulator(b);
-            run(b, start, count, &[block]);
-            let block = b.read(block);
-            self.absorb(b, totals[0], block);
-        });
     }
 
-    fn step(&self, b: &mut Builder, position: &Index, totals: &[Variable], stores: bool) {
+    fn step(&self, b: &mut Builder, position: &Index, totals: &Totals, stores: bool) {
         let mut scope = self.body.at(&self.at(position));
-        let mut arguments: Vec<Value> = totals.iter().map(|&total| b.read(total)).collect();
+        let mut arguments: Vec<Value> = totals.parts.iter().map(|&total| b.read(total)).collect();
         arguments.extend(scope.values(b, &self.fold.inputs));
         let results = self.body.call(b, &self.fold.combiner, &arguments);
-        totals.iter().zip(&results).for_each(|(&total, &result)| b.assign(total, result));
+        totals.parts.iter().zip(&results).for_each(|(&total, &result)| b.assign(total, result));
         if stores {
-            scope.set_results(&results);
+            scope.set_results(&totals.running(b, &results));
             scope.store(b);
         }
     }

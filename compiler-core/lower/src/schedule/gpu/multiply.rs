@@ -81,7 +81,7 @@ pub struct Multiplier<'a> {
     /// This thread's number in its worker.
     lane: Index,
     /// A vector for each row of sums or, with matrix instructions, for each square in row-major order.
-    sums: Vec<Variable>,
+    pub sums: Vec<Variable>,
 }
 
 impl<'a> Multiplier<'a> {
@@ -103,7 +103,8 @@ impl<'a> Multiplier<'a> {
         }
     }
 
-    pub fn multiply(&self, b: &mut Builder, cx: &Context, slabs: [Memory; 2]) {
+    /// Adds the product to `sums`, which are laid out as the worker's own.
+    pub fn multiply(&self, b: &mut Builder, cx: &Context, slabs: [Memory; 2], sums: &[Variable]) {
         let read = |b: &mut Builder, side: usize, line: Index, step: Index| {
             load(b, cx, slabs[side], &self.shape.place(side, self.corner[side].clone() + line, step), b.level())
         };
@@ -114,29 +115,29 @@ impl<'a> Multiplier<'a> {
                     let line = |square: u64| self.lane.remainder(SIDE) + (square * SIDE) as i64;
                     (0..self.shape.units[side]).map(|square| read(b, side, line(square), steps.clone())).collect()
                 });
-                self.add_squares(b, unit, [left, right]);
+                self.add_squares(b, unit, [left, right], sums);
             }),
             None => b.repeat(&Index::constant(self.shape.slab as i64), |b, step| {
                 let [left, right] = [0, 1].map(|side| {
                     let lines = b.lane_numbers(self.shape.units[side]);
                     read(b, side, lines, step.clone())
                 });
-                self.add_outer_product(b, left, right);
+                self.add_outer_product(b, left, right, sums);
             }),
         }
     }
 
-    fn add_squares(&self, b: &mut Builder, unit: MatrixUnit, [left, right]: [Vec<Value>; 2]) {
+    fn add_squares(&self, b: &mut Builder, unit: MatrixUnit, [left, right]: [Vec<Value>; 2], sums: &[Variable]) {
         let pairs = left.iter().flat_map(|&x| right.iter().map(move |&y| (x, y)));
-        for (&sum, (x, y)) in self.sums.iter().zip(pairs) {
+        for (&sum, (x, y)) in sums.iter().zip(pairs) {
             let so_far = b.read(sum);
             let next = b.matrix_product(unit, self.shape.staged, [x, y, so_far]);
             b.assign(sum, next);
         }
     }
 
-    fn add_outer_product(&self, b: &mut Builder, left: Value, right: Value) {
-        for (row, &sum) in (0..).zip(&self.sums) {
+    fn add_outer_product(&self, b: &mut Builder, left: Value, right: Value, sums: &[Variable]) {
+        for (row, &sum) in (0..).zip(sums) {
             let (element, so_far) = (b.extract(left, row), b.read(sum));
             let next = if self.shape.staged.is_float() {
                 b.apply(ScalarOp::MulAdd, &[element, right, so_far])

@@ -44,7 +44,7 @@ pub fn provide_workspace(program: &mut Program, gpu: &Gpu) {
             match step {
                 Step::Call { dispatch, bindings, .. } => {
                     for &array in &added[*dispatch as usize] {
-                        bindings.push(BufferId(program.buffers.len() as u32));
+                        bindings.push(BufferId(program.buffers.len() as u32).into());
                         program.buffers.push(Buffer { array, place: Place::Temporary });
                     }
                 }
