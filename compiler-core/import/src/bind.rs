@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::text::{join, list};
+use davit_ir::text::{join, list, option};
 use davit_ir::{Constant, Diagnostic, Element, Location, ModelType, Result, Sources, TensorType, ensure};
 
 use crate::data::load_if_scalar;
 use crate::declared::Declared;
-use crate::{OpenPort, Outline, Request, Weight};
+use crate::extents::Types;
+use crate::{OpenPort, Outline, Request, Weight, extents};
 
 pub struct Input<'a> {
     pub name: String,
     pub ty: Declared,
-    /// The names of its unknown dimensions, where the model has any.
-    pub free: Vec<&'a str>,
+    /// The name of each dimension that has one. It may be empty if none has.
+    pub dims: Vec<Option<&'a str>>,
     pub location: Location,
 }
 
@@ -43,12 +44,6 @@ impl Weight {
 /// A weight's file, and its position there.
 type Place = (usize, usize);
 
-/// What the request says of an input.
-enum Choice<'r> {
-    Weight(usize, usize),
-    Shape(Option<&'r [u64]>),
-}
-
 /// Binds the inputs of each entry point in turn, and keeps track of what in the request has found a use.
 pub struct Binder<'r> {
     request: &'r Request,
@@ -65,53 +60,42 @@ impl<'r> Binder<'r> {
         Binder { request, used_weights, used_shapes, input_names, conversions }
     }
 
-    pub fn bind(&mut self, inputs: &[Input]) -> Result<Vec<Binding<'r>>> {
-        let bindings = inputs.iter().zip(self.choose(inputs)?).map(|(input, choice)| match choice {
-            Choice::Weight(file, tensor) => Ok(Binding::Weight(&self.request.weights[file].tensors[tensor])),
-            Choice::Shape(shape) => parameter(input, shape).map_err(|error| error.at(input.location)),
-        });
-        bindings.collect()
+    /// The bindings of each of the entry points that the request makes of one function.
+    pub fn bind(&mut self, inputs: &[Input]) -> Result<Vec<Vec<Binding<'r>>>> {
+        let (weights, entries) = self.choose(inputs)?;
+        let binding = |((input, weight), ty): ((&Input, &Option<Place>), &Declared)| match *weight {
+            Some((file, tensor)) => Ok(Binding::Weight(&self.request.weights[file].tensors[tensor])),
+            None => parameter(input, ty).map_err(|error| error.at(input.location)),
+        };
+        entries.iter().map(|types| inputs.iter().zip(&weights).zip(types).map(binding).collect()).collect()
     }
 
-    /// As [`Binder::bind`], but an input's shape may stay open.
+    /// As [`Binder::bind`], but an extent stays open unless all entry points have it.
     pub fn outline(&mut self, name: String, inputs: &[Input], outputs: Vec<OpenPort>) -> Result<Outline> {
-        let (mut ports, mut positions, mut weight_files) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for ((input, choice), position) in inputs.iter().zip(self.choose(inputs)?).zip(0..) {
-            match choice {
-                Choice::Weight(file, _) => _ = weight_files.insert(file),
-                Choice::Shape(shape) => {
-                    shape.map(|shape| parameter(input, Some(shape))).transpose()?;
-                    let extents = shape.map(|shape| shape.iter().copied().map(Some).collect());
-                    let ty = Declared { extents: extents.or(input.ty.extents.clone()), ..input.ty };
-                    ports.push(OpenPort::new(input.name.clone(), &ty));
-                    positions.push(position);
-                }
-            }
-        }
-        let weight_files = weight_files.into_iter().collect();
-        Ok(Outline { name, inputs: ports, outputs, positions, weight_files, unsupported: Vec::new() })
+        let (weights, entries) = self.choose(inputs)?;
+        let positions: Vec<u32> = (0..).zip(&weights).filter(|(_, weight)| weight.is_none()).map(|(n, _)| n).collect();
+        let port = |&n: &u32| {
+            let types = entries.iter().map(|types| types[n as usize].clone());
+            OpenPort::new(inputs[n as usize].name.clone(), &types.reduce(Declared::common).expect("there is an entry"))
+        };
+        let weight_files = Vec::from_iter(BTreeSet::from_iter(weights.iter().flatten().map(|&(file, _)| file)));
+        let inputs = positions.iter().map(port).collect();
+        Ok(Outline { name, inputs, outputs, positions, weight_files, unsupported: Vec::new() })
     }
 
-    fn choose(&mut self, inputs: &[Input]) -> Result<Vec<Choice<'r>>> {
+    /// Each input's weight if it has one, and its type in each entry point.
+    fn choose(&mut self, inputs: &[Input]) -> Result<(Vec<Option<Place>>, Vec<Types>)> {
         let mut positions: BTreeMap<String, usize> = (0..inputs.len()).map(|n| (format!("arg{n}"), n)).collect();
         positions.extend(inputs.iter().map(|input| input.name.clone()).zip(0..));
         self.input_names.extend(inputs.iter().map(|input| input.name.clone()));
         let weights = self.weights(inputs, &positions)?;
-
-        let mut shapes = given_shapes(self.request, &positions, &weights);
-        // An input that is fully known is checked when it is passed.
-        shapes.retain(|&position, _| inputs[position].ty.shape().is_none());
-        for (name, shape) in &self.request.shapes {
-            if let Some(&position) = positions.get(name) {
-                self.used_shapes.insert(name);
-                shapes.insert(position, shape);
-            }
+        let mut asked = Vec::new();
+        for (name, shape) in self.request.shapes.iter().filter(|(name, _)| positions.contains_key(name)) {
+            self.used_shapes.insert(name);
+            asked.push((positions[name], &shape[..]));
         }
-        let choices = weights.into_iter().enumerate().map(|(position, weight)| match weight {
-            Some((file, tensor)) => Choice::Weight(file, tensor),
-            None => Choice::Shape(shapes.get(&position).copied()),
-        });
-        Ok(choices.collect())
+        let entries = extents::choose(self.request, inputs, &asked, &given_shapes(self.request, &positions, &weights))?;
+        Ok((weights, entries))
     }
 
     /// The weight of each input: the tensor of its own name, or else the one whose path its name spells.
@@ -214,19 +198,20 @@ fn given_shapes<'r>(
     free.zip(unnamed).chain(named.clone()).collect()
 }
 
-fn parameter<'r>(Input { name, ty, free, .. }: &Input, shape: Option<&[u64]>) -> Result<Binding<'r>> {
-    let Some(shape) = shape.map(<[u64]>::to_vec).or_else(|| ty.shape()) else {
-        if !free.is_empty() {
-            let message = format!("the input `{name}` has the free dimensions {}", few(free.iter()));
-            let example = join(free.iter().map(|dim| format!("--dim {dim}=1")), " ");
-            return Err(Diagnostic::invalid(message).help(format!("give their extents, as in `{example}`")));
-        }
-        let example = join(ty.extents.iter().flatten().map(|extent| extent.unwrap_or(1)), "x");
-        return Err(Diagnostic::invalid(format!("the input `{name}` is {ty}, which has unknown dimensions"))
-            .help(format!("give its shape, as in `--shape {name}={example}`")));
-    };
-    ensure!(ty.admits_shape(&shape), "the input `{name}` is {ty}, so its shape cannot be [{}]", list(&shape));
-    Ok(Binding::Parameter(ModelType { element: ty.element, shape }.storage()))
+fn parameter<'r>(Input { name, dims, .. }: &Input, ty: &Declared) -> Result<Binding<'r>> {
+    if let Some(shape) = ty.shape() {
+        return Ok(Binding::Parameter(ModelType { element: ty.element, shape }.storage()));
+    }
+    let open = ty.extents.iter().flatten().zip(dims).filter(|(extent, _)| extent.is_none());
+    let free: Option<BTreeSet<&str>> = open.map(|(_, dim)| dim.filter(|&dim| dim != "?")).collect();
+    if let Some(free) = free.filter(|free| !free.is_empty()) {
+        let message = format!("the input `{name}` has the free dimensions {}", few(free.iter()));
+        let example = join(free.iter().map(|dim| option("--dim", dim, "1")), " ");
+        return Err(Diagnostic::invalid(message).help(format!("give their extents, as in `{example}`")));
+    }
+    let example = join(ty.extents.iter().flatten().map(|extent| extent.unwrap_or(1)), "x");
+    Err(Diagnostic::invalid(format!("the input `{name}` is {ty}, which has unknown dimensions"))
+        .help(format!("give its shape, as in `{}`", option("--shape", name, &example))))
 }
 
 /// The [`positions`](davit_ir::Signature::positions) of the inputs that are parameters.

@@ -40,6 +40,13 @@ impl Declared {
         self.extents.as_ref()?.iter().copied().collect()
     }
 
+    /// What two types of one element have in common.
+    pub fn common(self, other: Declared) -> Declared {
+        let pairs = self.extents.zip(other.extents).filter(|(own, other)| own.len() == other.len());
+        let extents = pairs.map(|(own, other)| own.into_iter().zip(other).map(|(x, y)| x.filter(|_| x == y)).collect());
+        Declared { extents, ..self }
+    }
+
     pub fn admits_shape(&self, shape: &[u64]) -> bool {
         let Some(extents) = &self.extents else { return true };
         extents.len() == shape.len()

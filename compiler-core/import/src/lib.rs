@@ -7,6 +7,7 @@ mod bind;
 mod data;
 mod declared;
 mod decompose;
+mod extents;
 mod onnx;
 mod outline;
 mod request;

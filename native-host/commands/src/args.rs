@@ -101,7 +101,7 @@ pub struct Model {
     /// The extent of a named ONNX dimension, such as seq=128. With seq=16,64,128 each gets an entry point
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_extents)]
     pub dims: Vec<(String, Vec<u64>)>,
-    /// The whole shape of an input, such as x=2x3
+    /// The whole shape of an input, such as x=2x3. If it is given several times, each gets an entry point
     #[arg(long = "shape", value_name = "INPUT=SHAPE", value_parser = named_shape)]
     pub shapes: Vec<(String, Vec<u64>)>,
     /// A .safetensors or .npz file, or the .json index of shards. Each tensor binds the input of its name as a constant
@@ -215,6 +215,9 @@ pub struct Run {
     /// Save the results as arr_0, arr_1, ... instead of printing them. OUT.npy takes a single result
     #[arg(short, long, value_name = "OUT.npz")]
     pub output: Option<PathBuf>,
+    /// Save the results under their own names instead
+    #[arg(long, requires = "output")]
+    pub by_name: bool,
     #[command(flatten)]
     pub call: Call,
 }

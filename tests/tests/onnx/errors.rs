@@ -20,7 +20,7 @@ fn messages_name_the_node_and_the_cause() {
     ];
     let messages = programs.map(|lines| import(taking(21, &INPUTS, lines)).unwrap_err().message + "\n");
     expect![[r#"
-        the Neg node that makes `y`: `ghost` is not defined before its use: it is missing, or part of a cycle
+        the Neg node that makes `y`: `ghost` has no value: no node makes it, or it is part of a cycle
         the Add node that makes `y`: the shapes [2, 2] and [3] do not broadcast together
         the Reshape node that makes `y`: input 1 must be known when compiling, but depends on data
         the Softmax node that makes `y`: a tensor of rank 2 has no axis 2

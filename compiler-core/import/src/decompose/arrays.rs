@@ -39,6 +39,26 @@ pub fn widen(b: &mut Builder, x: Value) -> Result<Value> {
     b.convert(x, b.dtype(x).accumulator())
 }
 
+/// Adds the `bias`, if there is one, to sums that are still wide, and only then rounds them to `dtype`.
+pub fn add_and_round(b: &mut Builder, mut sums: Value, bias: Option<Value>, dtype: DType) -> Result<Value> {
+    if let Some(bias) = bias {
+        let bias = widen(b, bias).and_then(|bias| expand(b, bias, &b.shape(sums)))?;
+        sums = b.apply(ScalarOp::Add, &[sums, bias])?;
+    }
+    b.convert(sums, dtype)
+}
+
+/// Has `work` take 16-bit floats as f32, and rounds the floats that it gives back to the type of the first such.
+pub fn widened(
+    b: &mut Builder,
+    operands: &[Value],
+    work: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+) -> Result<Vec<Value>> {
+    let narrow = operands.iter().map(|&x| b.dtype(x)).find(|dtype| dtype.is_half());
+    let results = each(b, operands, widen).and_then(|wide| work(b, &wide))?;
+    each(b, &results, |b, x| b.convert(x, narrow.filter(|_| b.dtype(x) == DType::F32).unwrap_or(b.dtype(x))))
+}
+
 /// The position along `axis` of each element of `shape`.
 pub fn positions(b: &mut Builder, shape: &[u64], axis: usize) -> Result<Value> {
     check_size(shape)?;

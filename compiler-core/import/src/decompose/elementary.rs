@@ -2,6 +2,8 @@
 
 use std::f64::consts::LN_2;
 
+use davit_ir::scalar::ScalarOp::Bitcast;
+
 use super::bits::copysign;
 use super::formula::Expr;
 
@@ -64,4 +66,25 @@ pub fn sinh([x]: [Expr; 1]) -> Expr {
 pub fn cosh([x]: [Expr; 1]) -> Expr {
     let root = (x.abs() * 0.5).exp();
     root * 0.5 * root + 0.5 / root / root
+}
+
+/// The weight of cubic convolution with the parameter `a`, at a distance.
+pub fn cubic_weight(distance: Expr, a: f64) -> Expr {
+    let near = distance.polynomial(&[1.0, 0.0, -(a + 3.0), a + 2.0]);
+    near.unless(distance.gt(1.0), distance.polynomial(&[-4.0, 8.0, -5.0, 1.0]) * a).unless(distance.ge(2.0), 0.0)
+}
+
+/// `x / y` rounded correctly, as a GPU's own division need not be, and what that rounding lost. Both are finite.
+pub fn exact_quotient<'a>(x: Expr<'a>, y: Expr<'a>) -> (Expr<'a>, Expr<'a>) {
+    // Products of halves are exact.
+    let halves = |whole: Expr<'a>| {
+        let bits = whole.unary(Bitcast(whole.dtype().signed())) & -(1 << whole.by_precision(12, 27));
+        let high = bits.unary(Bitcast(whole.dtype()));
+        [high, whole - high]
+    };
+    let rough = x / y;
+    let ([q_high, q_low], [y_high, y_low]) = (halves(rough), halves(y));
+    let error = (x - q_high * y_high - q_high * y_low - q_low * y_high - q_low * y_low) / y;
+    let rounded = rough + error;
+    (rounded, error - (rounded - rough))
 }

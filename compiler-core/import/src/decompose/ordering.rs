@@ -36,6 +36,31 @@ pub fn along_last(
     op(b, &moved)?.into_iter().map(|x| restore(b, x)).collect()
 }
 
+/// Scans along the last axis with a combiner that is associative but for its rounding, from its identity `init`. No
+/// element then meets a total that is so much larger as to absorb it.
+pub fn scan_in_blocks(b: &mut Builder, x: Value, init: Value, combiner: &Lambda) -> Result<Value> {
+    const BLOCK: u64 = 1024;
+    let scan = |b: &mut Builder, x: Value| b.one(Op::Scan { combiner: combiner.clone() }, &[x, init]);
+    let (shape, last) = (b.shape(x), b.ty(x).rank() - 1);
+    if shape[last] <= BLOCK {
+        return scan(b, x);
+    }
+    let shift = |b: &mut Builder, x: Value, low: i64, high: i64| {
+        let mut padding = vec![Padding::default(); b.ty(x).rank()];
+        padding[last] = Padding { low, high, interior: 0 };
+        b.pad(x, init, padding)
+    };
+    let (blocks, with_end) = (shape[last].div_ceil(BLOCK), |end: &[u64]| [&shape[..last], end].concat());
+    let padded = shift(b, x, 0, (blocks * BLOCK - shape[last]) as i64)?;
+    let within = b.reshape(padded, &with_end(&[blocks, BLOCK])).and_then(|rows| scan(b, rows))?;
+    let totals =
+        b.slice_axis(within, last + 1, BLOCK - 1, BLOCK).and_then(|ends| b.reshape(ends, &with_end(&[blocks])))?;
+    let before = shift(b, totals, 1, -1).and_then(|earlier| scan(b, earlier))?;
+    let before = b.broadcast(before, &(0..=last).collect::<Vec<_>>(), &b.shape(within))?;
+    let joined = apply_lambda(b, combiner, &[before, within], &b.shape(within))?[0];
+    b.reshape(joined, &b.shape(padded)).and_then(|whole| b.slice_axis(whole, last, 0, shape[last]))
+}
+
 /// The `k` largest elements along the last axis, and their positions. Of equal ones, the earlier comes first.
 pub fn top_k(b: &mut Builder, x: Value, k: u64) -> Result<Vec<Value>> {
     let keys = formula(b, [x], |[x]| total_order_key(x))?;

@@ -13,6 +13,9 @@ use davit_ir::{Result, ensure};
 use super::arrays::{along, apply, expand, fold, map, matmul, repeat, squeeze};
 use super::contraction::{Convolution, convolution};
 
+/// The most products of two differences of bytes whose sum is sure to fit an `I32`.
+const EXACT_DEPTH: u64 = i32::MAX as u64 / (255 * 255);
+
 /// Stands for `(codes - zero) * scale`. The scale and the zero point broadcast to the codes.
 #[derive(Clone, Copy)]
 pub struct Quantized {
@@ -27,6 +30,13 @@ impl Quantized {
         map(b, [self.codes, self.zero, self.scale], |[codes, zero, scale]| {
             ((codes.convert(I32) - zero.convert(I32)).convert(wide) * scale.convert(wide)).convert(dtype)
         })
+    }
+
+    /// Whether products of the codes can be summed along `dims` as integers: they are 8-bit, share their scale and
+    /// zero point along those, and are too few to overflow.
+    pub fn can_sum(self, b: &Builder, dims: &[usize]) -> bool {
+        let extents: Vec<u64> = dims.iter().map(|&axis| b.ty(self.codes).shape[axis]).collect();
+        self.is_uniform(b, dims) && volume(&extents) <= EXACT_DEPTH
     }
 
     /// Whether the codes are 8-bit, and share their scale and zero point along each of `dims`.

@@ -8,7 +8,7 @@ use davit_ir::{Diagnostic, Fault, Location, Result, Sources, ensure};
 
 use super::site::Site;
 use super::syntax::{Attribute, Function, Graph, Model, Node, Tensor};
-use super::{ops, tensors};
+use super::{ops, order, tensors};
 use crate::Request;
 use crate::decompose::quantized::Quantized;
 
@@ -87,9 +87,9 @@ impl<'a> Scope<'a> {
         for (position, input) in graph.inputs.iter().enumerate() {
             self.values.insert(&input.name, arguments.get(position).copied().flatten());
         }
-        for (node, number) in graph.nodes.iter().zip(1..) {
+        for (position, node) in order::sorted(graph).into_iter().map(|position| (position, &graph.nodes[position])) {
             if self.depth == 1 {
-                b.location = Location { line: number, column: 0 };
+                b.location = Location { line: position as u32 + 1, column: 0 };
             }
             let results = self.node(b, node).map_err(|error| match error.fault {
                 Fault::Limit if self.depth > NAMED_LEVELS => error,
@@ -123,7 +123,7 @@ impl<'a> Scope<'a> {
     fn value(&self, name: &str) -> Result<Option<Value>> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.parent);
         let found = if name.is_empty() { Some(&None) } else { scopes.find_map(|scope| scope.values.get(name)) };
-        let undefined = || format!("`{name}` is not defined before its use: it is missing, or part of a cycle");
+        let undefined = || format!("`{name}` has no value: no node makes it, or it is part of a cycle");
         found.copied().ok_or_else(|| Diagnostic::invalid(undefined()))
     }
 }

@@ -6,6 +6,7 @@
 
 mod inline;
 mod ops;
+mod order;
 mod parse;
 mod site;
 mod survey;
@@ -13,30 +14,22 @@ mod syntax;
 mod tensors;
 mod wire;
 
-use std::collections::BTreeMap;
-use std::slice;
-
 use davit_ir::tensor::Builder;
 use davit_ir::text::list;
-use davit_ir::{Diagnostic, Element, Location, Result, SourceId, Sources, ensure};
+use davit_ir::{Diagnostic, Element, Location, Result, SourceId, Sources};
 use inline::Context;
 pub use ops::supported_ops;
 pub use survey::Survey;
 use syntax::{Dim, Model, OPSETS, Port};
 
-use crate::bind::{Binder, Binding, Input, few, positions};
+use crate::bind::{Binder, Binding, Input, positions};
 use crate::declared::Declared;
 use crate::request::Boundary;
-use crate::{Imported, OpenPort, Outline, Request};
+use crate::{Imported, OpenPort, Outline, Request, extents};
 
 /// The ops that have meant the same since opset 1. A model of only these may have any earlier opset.
 const UNCHANGED: [&str; 11] =
     ["Abs", "Ceil", "Constant", "Exp", "Floor", "Identity", "Log", "MatMul", "Neg", "Not", "Transpose"];
-
-const MAX_ENTRY_POINTS: usize = 256;
-
-/// The extents of named dimensions.
-type Extents<'a> = BTreeMap<&'a str, u64>;
 
 /// Describes an ONNX model without importing it.
 pub fn survey(sources: &dyn Sources, source: SourceId, length: u64) -> Result<Survey> {
@@ -46,22 +39,25 @@ pub fn survey(sources: &dyn Sources, source: SourceId, length: u64) -> Result<Su
 pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
     let model = open(sources, request)?;
     let (mut builder, mut binder) = (Builder::default(), Binder::new(request));
-    let mut boundaries = Vec::new();
-    for extents in specializations(&model.graph.inputs, request)? {
-        boundaries.push(import_entry(&mut builder, &Context::new(&model, sources, request), &mut binder, &extents)?);
+    let (inputs, mut boundaries) = (inputs(&model, request)?, Vec::new());
+    for bindings in binder.bind(&inputs)? {
+        boundaries.push(import_entry(&mut builder, &Context::new(&model, sources, request), &inputs, bindings)?);
     }
     Ok(Imported::new(builder, boundaries, binder.finish()?))
 }
 
 pub fn outline(sources: &dyn Sources, request: &Request) -> Result<(Vec<Outline>, Vec<String>)> {
     let model = open(sources, request)?;
-    let choices = specializations(&model.graph.inputs, request)?;
-    let mut extents = choices[0].clone();
-    extents.retain(|name, extent| choices.iter().all(|choice| choice[name] == *extent));
-    let output = |port: &Port| Ok(OpenPort::new(port.name.clone(), &declared("output", port, &extents)?));
-    let outputs = model.graph.outputs.iter().map(output).collect::<Result<_>>()?;
-    let mut binder = Binder::new(request);
-    let outline = binder.outline("main".into(), &inputs(&model.graph.inputs, &extents)?, outputs)?;
+    let (inputs, mut binder) = (inputs(&model, request)?, Binder::new(request));
+    let mut outline = binder.outline("main".into(), &inputs, Vec::new())?;
+    let extent = |name: &str| {
+        let shapes =
+            outline.positions.iter().zip(&outline.inputs).map(|(&n, port)| (&inputs[n as usize].dims, &port.ty.shape));
+        let mut extents = shapes.flat_map(|(dims, shape)| dims.iter().zip(shape.iter().flatten()));
+        extents.find(|(dim, _)| **dim == Some(name)).and_then(|(_, &extent)| extent.try_into().ok())
+    };
+    let output = |port: &Port| Ok(OpenPort::new(port.name.clone(), &declared("output", port, &extent)?));
+    outline.outputs = model.graph.outputs.iter().map(output).collect::<Result<_>>()?;
     Ok((vec![outline], binder.finish()?))
 }
 
@@ -88,68 +84,33 @@ fn check_support(model: &Model) -> Result<()> {
     }
 }
 
-/// Every combination of the extents that are asked for. An input's whole shape also fixes the names in it.
-fn specializations<'a>(inputs: &'a [Port], request: &'a Request) -> Result<Vec<Extents<'a>>> {
-    let mut fixed = Extents::new();
-    for (position, input) in inputs.iter().enumerate() {
-        let shapes = request.shapes.iter().filter(|(name, _)| *name == input.name || *name == format!("arg{position}"));
-        for (dim, &extent) in shapes.flat_map(|(_, shape)| input.dims.iter().flatten().zip(shape)) {
-            if let Dim::Named(name) = dim {
-                fixed.entry(name).or_insert(extent);
-            }
-        }
-    }
-    let (known, mut choices) = (survey::dimensions(inputs), vec![fixed]);
-    for (name, extents) in &request.dims {
-        if !known.contains(&name[..]) {
-            let help = format!("its named dimensions are {}", few(known.iter()));
-            return Err(Diagnostic::invalid(format!("the model has no dimension `{name}`")).help(help));
-        }
-        ensure!(!extents.is_empty(), "no extent is given for the dimension `{name}`");
-        let mut next = Vec::new();
-        for (mut choice, &extent) in choices.iter().flat_map(|choice| extents.iter().map(|n| (choice.clone(), n))) {
-            choice.insert(name, extent);
-            if !next.contains(&choice) {
-                next.push(choice);
-            }
-            if next.len() > MAX_ENTRY_POINTS {
-                return Err(Diagnostic::limit(format!(
-                    "the dimensions make more than {MAX_ENTRY_POINTS} entry points"
-                )));
-            }
-        }
-        choices = next;
-    }
-    Ok(choices)
-}
-
-fn declared(role: &str, port: &Port, extents: &Extents) -> Result<Declared> {
+fn declared(role: &str, port: &Port, named: &dyn Fn(&str) -> Option<u64>) -> Result<Declared> {
     let dtype = tensors::dtype(port.element).map_err(|error| error.within(format!("the {role} `{}`", port.name)))?;
     let extent = |dim: &Dim| match dim {
         Dim::Fixed(extent) => Some(*extent),
-        Dim::Named(name) => extents.get(&name[..]).copied(),
+        Dim::Named(name) => named(name),
         Dim::Unknown => None,
     };
     Ok(Declared::new(Element::Plain(dtype), port.dims.as_ref().map(|dims| dims.iter().map(extent).collect())))
 }
 
-fn inputs<'a>(ports: &'a [Port], extents: &Extents) -> Result<Vec<Input<'a>>> {
+fn inputs<'a>(model: &'a Model, request: &Request) -> Result<Vec<Input<'a>>> {
     let input = |port: &'a Port| {
-        let free = survey::dimensions(slice::from_ref(port)).into_iter().filter(|name| !extents.contains_key(name));
-        let ty = declared("input", port, extents)?;
-        Ok(Input { name: port.name.clone(), ty, free: free.collect(), location: Location::default() })
+        let dims =
+            port.dims.iter().flatten().map(|dim| if let Dim::Named(name) = dim { Some(&name[..]) } else { None });
+        let ty = declared("input", port, &|_| None)?;
+        Ok(Input { name: port.name.clone(), ty, dims: dims.collect(), location: Location::default() })
     };
-    ports.iter().map(input).collect()
+    let inputs = model.graph.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+    extents::check_names(request, &inputs).map(|()| inputs)
 }
 
-fn import_entry(b: &mut Builder, context: &Context, binder: &mut Binder, extents: &Extents) -> Result<Boundary> {
+fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: Vec<Binding>) -> Result<Boundary> {
     let graph = &context.model.graph;
-    let inputs = inputs(&graph.inputs, extents)?;
-    let bindings = binder.bind(&inputs)?;
     let positions = positions(&bindings);
 
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
-    for (binding, port) in bindings.into_iter().zip(&inputs) {
+    for (binding, port) in bindings.into_iter().zip(inputs) {
         arguments.push(match binding {
             Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {

@@ -56,6 +56,13 @@ impl<'a> Site<'a> {
         Site { scope, inputs, read: vec![Cell::new(false); attributes.len()], attributes, outputs }
     }
 
+    /// The same node, with other values for the inputs that it is given.
+    pub fn with_inputs(&self, values: &[Value]) -> Site<'a> {
+        let mut values = values.iter().copied();
+        let inputs = self.inputs.iter().map(|input| input.and_then(|_| values.next())).collect();
+        Site::new(self.scope, inputs, self.attributes.clone(), self.outputs)
+    }
+
     pub fn opset(&self) -> i64 {
         self.scope.opset
     }

@@ -35,8 +35,10 @@ pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
     let mut boundaries = Vec::new();
     for name in entries(&module, &request.entries)? {
         calls::check(&module, name)?;
-        let boundary = import_entry(&mut builder, context, &mut binder, name);
-        boundaries.push(boundary.map_err(|error| with_all_unsupported(error, &module, name))?);
+        for bindings in binder.bind(&inputs(&module, &module.functions[name]))? {
+            let boundary = import_entry(&mut builder, context, name, bindings);
+            boundaries.push(boundary.map_err(|error| with_all_unsupported(error, &module, name))?);
+        }
     }
     Ok(Imported::new(builder, boundaries, notes(binder, request)?))
 }
@@ -92,12 +94,11 @@ fn entries<'a>(module: &Module<'a>, wanted: &'a [String]) -> Result<Vec<&'a str>
     }
 }
 
-fn import_entry(b: &mut Builder, context: Context, binder: &mut Binder, name: &str) -> Result<Boundary> {
+fn import_entry(b: &mut Builder, context: Context, name: &str, bindings: Vec<Binding>) -> Result<Boundary> {
     let function = &context.module.functions[name];
     let inputs = inputs(context.module, function);
 
     let (mut arguments, mut names, mut params) = (Vec::new(), Vec::new(), Vec::new());
-    let bindings = binder.bind(&inputs)?;
     let positions = positions(&bindings);
     for ((binding, input), port) in bindings.into_iter().zip(inputs).zip(whole(&function.inputs)) {
         b.location = input.location;
@@ -130,7 +131,7 @@ fn whole<'p, 'a>(ports: &'p [Port<'a>]) -> impl Iterator<Item = &'p Port<'a>> {
 
 fn inputs(module: &Module, function: &Function) -> Vec<Input<'static>> {
     let named = whole(&function.inputs).zip(unique_names(input_names(module, function), "arg"));
-    named.map(|(port, name)| Input { name, ty: port.ty.clone(), free: Vec::new(), location: port.location }).collect()
+    named.map(|(port, name)| Input { name, ty: port.ty.clone(), dims: Vec::new(), location: port.location }).collect()
 }
 
 fn output_names(module: &Module, function: &Function) -> Vec<String> {

@@ -21,6 +21,11 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     text
 }
 
+/// An option that gives `name` a value, as it can be pasted into a shell.
+pub fn option(flag: &str, name: &str, value: &str) -> String {
+    format!("{flag} {}={value}", shlex::try_quote(name).unwrap_or_default())
+}
+
 /// What ends a line of IR that came from these places, when locations are asked for (`{:#}`).
 pub fn origins(f: &std::fmt::Formatter, places: &[crate::Location]) -> String {
     let mut known = places.iter().filter(|place| place.is_known()).peekable();

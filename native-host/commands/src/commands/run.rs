@@ -26,7 +26,10 @@ pub fn run(options: &Run, model: &File, start_core: StartCore) -> Result<()> {
             })
         }
         Some(path) => {
-            output::write_file(path, |out| npz::write(out, results.map(|(port, data)| (port.model_type(), &**data))))
+            let members = results.enumerate().map(|(n, (port, data))| {
+                (if options.by_name { port.name.clone() } else { format!("arr_{n}") }, port.model_type(), &**data)
+            });
+            output::write_file(path, |out| npz::write(out, members))
         }
         None => results.try_for_each(|(port, data)| {
             let ty = port.model_type();

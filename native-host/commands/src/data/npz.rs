@@ -1,5 +1,6 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files, compressed or not.
 
+use std::collections::BTreeSet;
 use std::io::{self, Cursor, Read, Write};
 
 use davit_ir::{Diagnostic, ModelType, Result, ensure};
@@ -41,12 +42,13 @@ fn damaged(error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::invalid(format!("the archive is truncated or damaged ({error})"))
 }
 
-/// Writes the tensors as `arr_0`, `arr_1` and so on.
-pub fn write<'a>(out: impl Write, tensors: impl IntoIterator<Item = (ModelType, &'a [u8])>) -> io::Result<()> {
+/// Writes the tensors under their names. Of those that share one, as an ONNX output that is listed twice does, the first.
+pub fn write<'a>(out: impl Write, tensors: impl IntoIterator<Item = (String, ModelType, &'a [u8])>) -> io::Result<()> {
     let mut archive = ZipWriter::new_stream(out);
-    for (index, (ty, data)) in tensors.into_iter().enumerate() {
+    let mut names = BTreeSet::new();
+    for (name, ty, data) in tensors.into_iter().filter(|(name, ..)| names.insert(name.clone())) {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        archive.start_file(format!("arr_{index}.npy"), options.large_file(data.len() >= 1 << 31))?;
+        archive.start_file(format!("{name}.npy"), options.large_file(data.len() >= 1 << 31))?;
         npy::write(&mut archive, &ty, data)?;
     }
     archive.finish()?;

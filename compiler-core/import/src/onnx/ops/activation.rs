@@ -7,7 +7,7 @@ use davit_ir::scalar::ScalarOp::{Erf, Logistic, Mul, Tanh};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{Diagnostic, Result};
 
-use super::Rule::{Function, Many, One, Primitive};
+use super::Rule::{Function, Many, One, Primitive, Wide};
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, float_map, map, widen};
 use crate::decompose::formula::Expr;
@@ -25,7 +25,7 @@ pub const OPS: Table = &[
     ("PRelu", One(|b, site| map(b, site.first()?, |[x, slope]| x.unless(x.lt(0), x * slope)))),
     ("Relu", One(|b, site| map(b, site.first()?, |[x]| x.max(0)))),
     ("Selu", One(|b, site| tuned(b, site, SELU, |x, [alpha, gamma]| elu(x, [alpha]) * gamma))),
-    ("Shrink", One(shrink)),
+    ("Shrink", Wide(&One(shrink))),
     ("Sigmoid", Primitive(Logistic)),
     ("Softplus", Function(softplus)),
     ("Softsign", Function(|[x]| x / (x.abs() + 1.0))),

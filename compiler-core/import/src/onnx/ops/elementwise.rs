@@ -6,7 +6,7 @@ use davit_ir::scalar::ScalarOp::{self, *};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Result};
 
-use super::Rule::{Function, One, Primitive};
+use super::Rule::{Function, One, Primitive, Wide};
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, map, scalar};
 use crate::decompose::bits::copysign;
@@ -50,7 +50,7 @@ pub const OPS: Table = &[
     ("Log", Primitive(Log)),
     ("Log1p", Primitive(Log1p)),
     ("Max", One(|b, site| combine(b, site, Max))),
-    ("Mean", One(mean)),
+    ("Mean", Wide(&One(mean))),
     ("Min", One(|b, site| combine(b, site, Min))),
     ("Mod", One(modulo)),
     ("Mul", Primitive(Mul)),
@@ -65,7 +65,7 @@ pub const OPS: Table = &[
     ("Sinh", Function(elementary::sinh)),
     ("Sqrt", Primitive(Sqrt)),
     ("Sub", Primitive(Sub)),
-    ("Sum", One(|b, site| combine(b, site, Add))),
+    ("Sum", Wide(&One(|b, site| combine(b, site, Add)))),
     ("Tan", Primitive(Tan)),
     ("Where", Primitive(Select)),
     ("Xor", Primitive(Xor)),

@@ -9,7 +9,7 @@ use davit_ir::{DType, Result, ensure};
 
 use super::Rule::One;
 use super::{Site, Table};
-use crate::decompose::arrays::{along, expand, extents, integers, map, positions, scalar};
+use crate::decompose::arrays::{along, expand, extents, integers, map, positions, scalar, widened};
 use crate::decompose::indexing::{Indexing, gather, scatter, take};
 use crate::onnx::site::{axis_in, missing};
 
@@ -111,8 +111,16 @@ type Put<'a> = &'a dyn Fn(&mut Builder, Value, Value, Lambda) -> Result<Value>;
 
 fn scatter_with(b: &mut Builder, site: &Site, put: Put) -> Result<Value> {
     let [x, _, updates] = site.first()?;
+    match site.choice("reduction", &["none", "add", "mul", "min", "max", "mean"])? {
+        exact @ ("none" | "min" | "max") => combine(b, [x, updates], exact, put),
+        rounding => {
+            Ok(widened(b, &[x, updates], |b, wide| Ok(vec![combine(b, [wide[0], wide[1]], rounding, put)?]))?[0])
+        }
+    }
+}
+
+fn combine(b: &mut Builder, [x, updates]: [Value; 2], reduction: &str, put: Put) -> Result<Value> {
     let dtype = b.dtype(x);
-    let reduction = site.choice("reduction", &["none", "add", "mul", "min", "max", "mean"])?;
     let combiner = match reduction {
         "none" => Lambda::replace(dtype),
         "mul" => Lambda::binary(Mul, dtype),

@@ -4,7 +4,7 @@ use davit_ir::scalar::ScalarOp::{Add, Div};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Result, ensure};
 
-use super::Rule::{Many, One};
+use super::Rule::{Many, One, Wide};
 use super::indexing::take_along;
 use super::{Site, Table};
 use crate::decompose::arrays::{fold, map, softmax, widen};
@@ -12,7 +12,7 @@ use crate::decompose::indexing::take;
 
 pub const OPS: Table = &[
     ("NegativeLogLikelihoodLoss", One(|b, site| likelihood(b, site, site.input(0)?))),
-    ("SoftmaxCrossEntropyLoss", Many(cross_entropy)),
+    ("SoftmaxCrossEntropyLoss", Wide(&Many(cross_entropy))),
 ];
 
 fn cross_entropy(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {

@@ -24,7 +24,7 @@ use davit_ir::tensor::{Builder, Value};
 use davit_ir::{Diagnostic, Result};
 
 use super::site::Site;
-use crate::decompose::arrays::{apply, float_map};
+use crate::decompose::arrays::{apply, float_map, widened};
 use crate::decompose::formula::Expr;
 
 #[derive(Clone, Copy)]
@@ -35,6 +35,8 @@ pub enum Rule {
     Function(fn([Expr; 1]) -> Expr),
     One(fn(&mut Builder, &Site) -> Result<Value>),
     Many(fn(&mut Builder, &Site) -> Result<Vec<Value>>),
+    /// An op of several steps, which takes 16-bit floats as f32 so that only its results are rounded.
+    Wide(&'static Rule),
 }
 
 type Table = &'static [(&'static str, Rule)];
@@ -70,11 +72,19 @@ pub fn find(op: &str) -> Option<Rule> {
 }
 
 pub fn build(b: &mut Builder, op: &str, site: &Site) -> Result<Vec<Value>> {
-    let results = match find(op).ok_or_else(|| Diagnostic::unsupported("the op is not supported"))? {
+    follow(b, find(op).ok_or_else(|| Diagnostic::unsupported("the op is not supported"))?, site)
+}
+
+fn follow(b: &mut Builder, rule: Rule, site: &Site) -> Result<Vec<Value>> {
+    let results = match rule {
         Rule::Primitive(op) => vec![apply(b, op, &site.rest(0)?)?],
         Rule::Function(function) => vec![float_map(b, site.first()?, function)?],
         Rule::One(build) => vec![build(b, site)?],
         Rule::Many(build) => build(b, site)?,
+        Rule::Wide(&rule) => {
+            let given: Vec<Value> = site.inputs.iter().flatten().copied().collect();
+            return widened(b, &given, |b, wide| follow(b, rule, &site.with_inputs(wide)));
+        }
     };
     site.check_all_read()?;
     Ok(results)

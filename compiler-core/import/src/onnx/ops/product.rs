@@ -9,7 +9,7 @@ use davit_ir::{DType, Result, ensure};
 use super::Rule::One;
 use super::quantization::{dequantized, scaled_matmul};
 use super::{Site, Table};
-use crate::decompose::arrays::{self, apply, einsum, expand, extents, map, transpose_matrices};
+use crate::decompose::arrays::{self, add_and_round, einsum, expand, extents, map, transpose_matrices, widen};
 use crate::decompose::indexing::take;
 use crate::decompose::quantized::Quantized;
 use crate::decompose::triangular::determinant;
@@ -20,10 +20,11 @@ pub const OPS: Table = &[
     ("Einsum", One(equation)),
     ("Gemm", One(gemm)),
     ("GroupedMatMul", One(grouped)),
-    ("MatMul", One(|b, site| matmul(b, site, [false; 2]))),
+    ("MatMul", One(|b, site| matmul(b, site, [false; 2]).and_then(|sums| b.convert(sums, b.dtype(site.input(0)?))))),
 ];
 
-/// The product of the first two inputs, of which some are matrices that are stored `transposed`.
+/// The product of the first two inputs, of which some are matrices that are stored `transposed`. That of 16-bit floats
+/// is left in f32.
 fn matmul(b: &mut Builder, site: &Site, transposed: [bool; 2]) -> Result<Value> {
     let [x, y] = site.first()?;
     let dtype = b.dtype(x);
@@ -33,13 +34,13 @@ fn matmul(b: &mut Builder, site: &Site, transposed: [bool; 2]) -> Result<Value> 
         for (side, Quantized { codes, scale, zero }) in pair.iter_mut().enumerate() {
             (*codes, *scale, *zero) = (turn(b, side, *codes)?, turn(b, side, *scale)?, turn(b, side, *zero)?);
         }
-        if pair[0].is_uniform(b, &[b.ty(x).rank() - 1]) && pair[1].is_uniform(b, &[b.ty(y).rank() - 2]) {
+        if pair[0].is_uniform(b, &[b.ty(x).rank() - 1]) && pair[1].can_sum(b, &[b.ty(y).rank() - 2]) {
             let product = scaled_matmul(b, pair)?;
-            return b.convert(product, dtype);
+            return b.convert(product, dtype.accumulator());
         }
     }
     let operands = [turn(b, 0, x)?, turn(b, 1, y)?];
-    arrays::matmul(b, operands, dtype)
+    arrays::matmul(b, operands, dtype.accumulator())
 }
 
 fn gemm(b: &mut Builder, site: &Site) -> Result<Value> {
@@ -51,11 +52,13 @@ fn gemm(b: &mut Builder, site: &Site) -> Result<Value> {
     };
     let product = matmul(b, site, [site.flag("transA"), site.flag("transB")])?;
     extents::<2>(b, site.input(1)?)?;
-    let (shape, product) = (b.shape(product), scale(b, product, alpha)?);
-    let Some(bias) = site.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
-    let bias = scale(b, bias, beta)?;
-    let bias = expand(b, bias, &shape)?;
-    b.apply(Add, &[product, bias])
+    let mut sum = scale(b, product, alpha)?;
+    if let Some(bias) = site.optional(2).filter(|_| beta != 0.0) {
+        let bias = widen(b, bias).and_then(|bias| scale(b, bias, beta))?;
+        let bias = expand(b, bias, &b.shape(sum))?;
+        sum = b.apply(Add, &[sum, bias])?;
+    }
+    b.convert(sum, b.dtype(site.input(0)?))
 }
 
 /// Each row meets the matrices of the groups that it selects.
@@ -63,10 +66,9 @@ fn grouped(b: &mut Builder, site: &Site) -> Result<Value> {
     let [x, weights, groups] = site.first()?;
     let selected = take(b, weights, groups, 0, 0)?;
     let labels = if site.flag("transB") { [0, 1, 2, 3] } else { [0, 1, 3, 2] };
-    let product = einsum(b, &[(x, &[0, 3]), (selected, &labels)], &[0, 1, 2], b.dtype(x))?;
-    let Some(bias) = site.optional(3) else { return Ok(product) };
-    let bias = take(b, bias, groups, 0, 0)?;
-    apply(b, Add, &[product, bias])
+    let sums = einsum(b, &[(x, &[0, 3]), (selected, &labels)], &[0, 1, 2], b.dtype(x).accumulator())?;
+    let bias = site.optional(3).map(|bias| take(b, bias, groups, 0, 0)).transpose()?;
+    add_and_round(b, sums, bias, b.dtype(x))
 }
 
 /// The labels of a term such as `...ij`, for a tensor of this rank. A letter's label is its code; the axes of an
@@ -96,7 +98,7 @@ fn equation(b: &mut Builder, site: &Site) -> Result<Value> {
     let valid = result.iter().all(|&label| uses(label) > 0) && distinct(&result, 128);
     ensure!(valid, "the result of `{equation}` repeats a label, or has one that no input has");
 
-    let dtype = b.dtype(operands[0]);
+    let dtype = b.dtype(operands[0]).accumulator();
     let (mut product, mut own) = (operands[0], terms[0].clone());
     let last_uses: BTreeMap<usize, usize> =
         terms.iter().zip(0..).flat_map(|(term, n)| term.iter().map(move |&label| (label, n))).collect();
@@ -106,5 +108,6 @@ fn equation(b: &mut Builder, site: &Site) -> Result<Value> {
         kept.retain(|label| own.contains(label) || term.contains(label));
         (product, own) = (einsum(b, &[(product, &own), (operands[n], term)], &kept, dtype)?, kept);
     }
-    einsum(b, &[(product, &own)], &result, dtype)
+    let sums = einsum(b, &[(product, &own)], &result, dtype)?;
+    b.convert(sums, b.dtype(operands[0]))
 }

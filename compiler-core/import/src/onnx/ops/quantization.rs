@@ -10,7 +10,7 @@ use davit_ir::{Diagnostic, Result, TensorType, ensure};
 use super::Rule::{Many, One};
 use super::window::described;
 use super::{Site, Table};
-use crate::decompose::arrays::{along, apply, expand, fold, map, matmul, per_channel, repeat, scalar};
+use crate::decompose::arrays::{add_and_round, along, apply, expand, fold, map, matmul, per_channel, repeat, scalar};
 use crate::decompose::contraction::Convolution;
 use crate::decompose::quantized::{Quantized, integer_convolution, integer_matmul, round_to_codes};
 use crate::onnx::site::axis_in;
@@ -195,6 +195,6 @@ fn matmul_packed(b: &mut Builder, site: &Site) -> Result<Value> {
     let operands = [codes, repeat(b, zeros, 1, block, depth)?, repeat(b, scales, 1, block, depth)?];
     let weights = map(b, operands, |[code, zero, scale]| (code.convert(dtype) - zero.convert(dtype)) * scale)?;
     let weights = b.transpose(weights, &[1, 0])?;
-    let product = matmul(b, [x, weights], dtype)?;
-    site.optional(5).map_or(Ok(product), |bias| apply(b, Add, &[product, bias]))
+    let sums = matmul(b, [x, weights], dtype.accumulator())?;
+    add_and_round(b, sums, site.optional(5), dtype)
 }

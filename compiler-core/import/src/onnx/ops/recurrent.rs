@@ -5,7 +5,7 @@ use davit_ir::scalar::ScalarOp::{Add, Logistic, Mul, Select, Tanh};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Diagnostic, Result, ensure};
 
-use super::Rule::Many;
+use super::Rule::{Many, Wide};
 use super::activation::{hard_sigmoid, softplus};
 use super::control::over_slices;
 use super::indexing::reverse_prefixes;
@@ -14,9 +14,9 @@ use crate::decompose::arrays::{along, apply, extents, float_map, map, matmul, po
 use crate::decompose::formula::Expr;
 
 pub const OPS: Table = &[
-    ("GRU", Many(|b, site| recur(b, site, &["Sigmoid", "Tanh"], gru))),
-    ("LSTM", Many(|b, site| recur(b, site, &["Sigmoid", "Tanh", "Tanh"], lstm))),
-    ("RNN", Many(|b, site| recur(b, site, &["Tanh"], rnn))),
+    ("GRU", Wide(&Many(|b, site| recur(b, site, &["Sigmoid", "Tanh"], gru)))),
+    ("LSTM", Wide(&Many(|b, site| recur(b, site, &["Sigmoid", "Tanh", "Tanh"], lstm)))),
+    ("RNN", Wide(&Many(|b, site| recur(b, site, &["Tanh"], rnn)))),
 ];
 
 type Activation = fn([Expr; 1]) -> Expr;

@@ -6,19 +6,19 @@ use davit_ir::tensor::{Builder, Op, Padding, Value};
 use davit_ir::types::volume;
 use davit_ir::{DType, Result, ensure};
 
-use super::Rule::{Many, One};
+use super::Rule::{Many, One, Wide};
 use super::layout::axes_or_all;
 use super::{Site, Table};
 use crate::decompose::arrays::{self, fold, map, positions, squeeze, start, widen};
 use crate::decompose::bits::total_order_key;
 use crate::decompose::formula::Expr;
-use crate::decompose::ordering::{along_last, top_k_by};
+use crate::decompose::ordering::{along_last, scan_in_blocks, top_k_by};
 use crate::onnx::site::axis_in;
 
 pub const OPS: Table = &[
     ("ArgMax", One(|b, site| extreme_position(b, site, Max))),
     ("ArgMin", One(|b, site| extreme_position(b, site, Min))),
-    ("CumProd", One(|b, site| cumulative(b, site, Mul))),
+    ("CumProd", Wide(&One(|b, site| cumulative(b, site, Mul)))),
     ("CumSum", One(|b, site| cumulative(b, site, Add))),
     ("Hardmax", One(|b, site| along_classes(b, site, hardmax))),
     ("LogCumSumExp", One(log_cumulative_sum)),
@@ -166,8 +166,8 @@ fn log_cumulative_sum(b: &mut Builder, site: &Site) -> Result<Value> {
     let dtype = b.dtype(wide);
     let init = b.splat(Scalar::float(dtype, f64::NEG_INFINITY), &[])?;
     let combiner = b.lambda(&[dtype; 2], |b, pair| Ok(vec![map(b, [pair[0], pair[1]], log_add)?]))?;
-    let totals = scan(b, [wide, init], axis, combiner)?;
-    b.convert(totals, b.dtype(x))
+    let totals = along_last(b, &[wide], axis, |b, moved| Ok(vec![scan_in_blocks(b, moved[0], init, &combiner)?]))?;
+    b.convert(totals[0], b.dtype(x))
 }
 
 /// Of equal elements the earlier comes first, and NaN is the largest.

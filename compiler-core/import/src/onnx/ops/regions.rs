@@ -8,6 +8,7 @@ use davit_ir::{DType, Diagnostic, Result, ensure};
 use super::Rule::One;
 use super::{Site, Table};
 use crate::decompose::arrays::{along, apply, expand, extents, fold, map, positions, widen};
+use crate::decompose::elementary::exact_quotient;
 
 pub const OPS: Table = &[("RoiAlign", One(roi_align))];
 
@@ -25,9 +26,10 @@ fn taps(b: &mut Builder, site: &Site, space: &[u64; 6], axis: usize, extent: f64
     let (bin, sample) = (positions(b, space, 2 + axis)?, positions(b, space, 4 + axis)?);
     let at = map(b, [corners[0], corners[1], bin, sample], |[start, end, bin, sample]| {
         let [start, end] = [start, end].map(|corner| corner * scale - if centred { 0.5 } else { 0.0 });
-        let size = (if centred { end - start } else { (end - start).max(1.0) }) / space[2 + axis] as f64;
+        let divided = |x, count: u64| exact_quotient(x, start.like(count as f64)).0;
+        let size = divided(if centred { end - start } else { (end - start).max(1.0) }, space[2 + axis]);
         let [bin, sample] = [bin, sample].map(|number| number.convert(start.dtype()));
-        start + bin * size + (sample + 0.5) * size / space[4 + axis] as f64
+        start + bin * size + divided((sample + 0.5) * size, space[4 + axis])
     })?;
     let mut tap = |side: f64| -> Result<[Value; 2]> {
         let weight = map(b, [at], |[at]| {

@@ -1,19 +1,33 @@
-//! Resizing, one axis at a time. Which elements each result reads, and their weights, are worked out here as tables.
+//! Resizing, one axis at a time.
+//!
+//! The standard does not say in what precision a pixel's source is found, and one that is a whole number can fall to
+//! either side of it. So each step here rounds to f32 as ONNX Runtime's does, and the two read the same pixels.
 
-use davit_ir::scalar::ScalarOp::{Add, Mul, Select};
+use davit_ir::DType::{self, F32, F64, I64};
+use davit_ir::scalar::Scalar;
+use davit_ir::scalar::ScalarOp::{Add, Ceil, Mul, Select};
 use davit_ir::tensor::{Builder, Value, check_size};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{Diagnostic, Result, ensure};
 
 use super::Rule::One;
 use super::layout::axes_or_all;
 use super::{Site, Table};
-use crate::decompose::arrays::{along, apply, floats, integers, map, repeat, scalar};
+use crate::decompose::arrays::{along, apply, fold, map, positions, repeat, scalar, squeeze};
+use crate::decompose::elementary::{cubic_weight, exact_quotient};
+use crate::decompose::formula::Expr;
 use crate::decompose::indexing::take;
 
-pub const OPS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
+pub const OPS: Table =
+    &[("Resize", One(|b, site| resize(b, site, "ceil"))), ("Upsample", One(|b, site| resize(b, site, "floor")))];
 
-/// The most entries in the tables of one axis.
-const MAX_ENTRIES: f64 = (1 << 22) as f64;
+/// The most elements that a filter reaches each way.
+const MAX_REACH: f64 = (1 << 22) as f64;
+
+/// A filter of up to this many taps is a formula. A longer one is a sum.
+const UNROLLED_TAPS: u64 = 4;
+
+/// A source that is this near to the middle between two pixels lies there.
+const TIE: f64 = 1e-6;
 
 const COORDINATES: [&str; 7] = [
     "half_pixel",
@@ -28,7 +42,8 @@ const COORDINATES: [&str; 7] = [
 struct Method {
     mode: &'static str,
     coordinates: &'static str,
-    rounding: &'static str,
+    /// Along an axis that grows, and along one that shrinks.
+    rounding: [&'static str; 2],
     cubic: f64,
     antialias: bool,
     exclude_outside: bool,
@@ -39,102 +54,131 @@ struct Stretch {
     axis: usize,
     from: u64,
     to: u64,
-    scale: f64,
+    scale: f32,
     /// The part that `tf_crop_and_resize` takes, as fractions.
     region: [f64; 2],
 }
 
-/// The weight of cubic convolution with the parameter `a`, at a distance.
-fn cubic_weight(a: f64, distance: f64) -> f64 {
-    match distance {
-        ..=1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
-        ..2.0 => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
-        _ => 0.0,
-    }
-}
-
 impl Method {
-    /// Before opset 11 there is one way to find coordinates, and to round them.
-    fn read(site: &Site) -> Result<Method> {
+    /// Before opset 11 there is one way to find coordinates, and the op says how it rounds them when `shrinking`.
+    fn read(site: &Site, shrinking: &'static str) -> Result<Method> {
         let coordinates = site.choice("coordinate_transformation_mode", &COORDINATES)?;
         let rounding = site.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?;
-        let (coordinates, rounding) = if site.opset() < 11 { ("asymmetric", "floor") } else { (coordinates, rounding) };
+        let is_old = site.opset() < 11;
         Ok(Method {
             mode: site.choice("mode", &["nearest", "linear", "bilinear", "cubic"])?,
-            coordinates,
-            rounding,
+            coordinates: if is_old { "asymmetric" } else { coordinates },
+            rounding: if is_old { ["floor", shrinking] } else { [rounding; 2] },
             cubic: site.float("cubic_coeff_a", -0.75),
             antialias: site.flag("antialias"),
             exclude_outside: site.flag("exclude_outside"),
         })
     }
 
-    /// Where in the input a position of the result lies.
-    fn source(&self, &Stretch { from, to, scale, region: [start, end], .. }: &Stretch, position: f64) -> f64 {
-        let (from, to, centred) = (from as f64, to as f64, (position + 0.5) / scale - 0.5);
-        match self.coordinates {
-            "align_corners" | "pytorch_half_pixel" if to == 1.0 => 0.0,
-            "align_corners" => position * (from - 1.0) / (to - 1.0),
-            "asymmetric" => position / scale,
-            "half_pixel_symmetric" => from / 2.0 * (1.0 - to / (scale * from)) + centred,
-            "tf_half_pixel_for_nn" => (position + 0.5) / scale,
-            "tf_crop_and_resize" if to == 1.0 => (start + end) * (from - 1.0) / 2.0,
-            "tf_crop_and_resize" => start * (from - 1.0) + position * (end - start) * (from - 1.0) / (to - 1.0),
-            _ => centred,
-        }
+    /// Where in the input each position of the result lies, as a column.
+    fn sources(&self, b: &mut Builder, stretch: &Stretch, dtype: DType) -> Result<Value> {
+        let Stretch { region: [start, end], .. } = *stretch;
+        let [from, to, scale] =
+            [stretch.from as f64, stretch.to as f64, stretch.scale.into()].map(|x| scalar(b, dtype, x));
+        let operands = [positions(b, &[stretch.to, 1], 0)?, from?, to?, scale?];
+        map(b, operands, |[position, from, to, scale]| {
+            let (position, is_single) = (position.convert(dtype), to.eq(1.0));
+            let divided = |x, y| exact_quotient(x, y).0;
+            let (centre, lost) = exact_quotient(position + 0.5, scale);
+            match self.coordinates {
+                "align_corners" => divided(position * (from - 1.0), to - 1.0).unless(is_single, 0.0),
+                "asymmetric" => divided(position, scale),
+                "half_pixel_symmetric" => (centre - 0.5) + (from * 0.5 * (1.0 - divided(to, scale * from)) + lost),
+                "pytorch_half_pixel" => (centre - 0.5).unless(is_single, 0.0),
+                "tf_half_pixel_for_nn" => centre,
+                "tf_crop_and_resize" => {
+                    let (start, end, last) = (from.like(start), from.like(end), from - 1.0);
+                    let moved = divided(position * (end - start) * last, to - 1.0);
+                    (start * last + moved).unless(is_single, (start + end) * 0.5 * last)
+                }
+                _ => centre - 0.5,
+            }
+        })
     }
 
-    fn nearest(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: &[f64]) -> Result<Value> {
-        let round = |source: f64| match self.rounding {
-            "floor" => source.floor(),
-            "ceil" => source.ceil(),
-            "round_prefer_ceil" => (source + 0.5).floor(),
-            _ => (source - 0.5).ceil(),
+    fn nearest(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: Value) -> Result<Value> {
+        let rounding = self.rounding[usize::from(stretch.scale < 1.0)];
+        let repeats = match self.coordinates {
+            "asymmetric" | "tf_half_pixel_for_nn" => rounding == "floor",
+            other => other.contains("half_pixel") && rounding.starts_with("round"),
         };
-        let places: Vec<i64> = sources.iter().map(|&at| (round(at) as i64).clamp(0, stretch.from as i64 - 1)).collect();
-        let times = (stretch.to / stretch.from).max(1);
-        if places.iter().zip(0..).all(|(&place, position)| place as u64 == position / times) {
-            return repeat(b, x, stretch.axis, times, stretch.to);
+        if repeats && stretch.scale.fract() == 0.0 {
+            return repeat(b, x, stretch.axis, stretch.scale as u64, stretch.to);
         }
-        let places = integers(b, &places)?;
+        let places = map(b, [sources], |[source]| {
+            let (below, rest) = (source.floor(), source - source.floor());
+            let place = match rounding {
+                "floor" => below,
+                "ceil" => source.unary(Ceil),
+                "round_prefer_ceil" => below.unless(rest.gt(0.5 - TIE), below + 1.0),
+                _ => below.unless(rest.ge(0.5 + TIE), below + 1.0),
+            };
+            place.convert(I64)
+        })?;
+        // Taking clamps.
+        let places = squeeze(b, places, &[1])?;
         take(b, x, places, stretch.axis, 0)
     }
 
-    /// The width of a pixel of the filter, as a fraction of the input's, and how many elements it reaches each way.
-    fn filter(&self, stretch: &Stretch) -> (f64, f64) {
-        let density = if self.antialias { stretch.scale.min(1.0) } else { 1.0 };
-        (density, (if self.mode == "cubic" { 2.0 } else { 1.0 } / density).ceil())
+    /// The places that each result reads and their weights, with a column for each tap of the filter.
+    fn filter(&self, b: &mut Builder, stretch: &Stretch, sources: Value) -> Result<[Value; 2]> {
+        // The width of a pixel of the filter, as a fraction of the input's.
+        let density = if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 };
+        let reach = (if self.mode == "cubic" { 2.0 } else { 1.0 } / density).ceil();
+        if reach > MAX_REACH {
+            return Err(Diagnostic::limit(format!("the filter reaches further than the limit of {MAX_REACH}")));
+        }
+        let taps = positions(b, &[2 * reach as u64], 0)?;
+        let places =
+            map(b, [sources, taps], |[source, tap]| source.floor() + (tap.convert(source.dtype()) + (1.0 - reach)))?;
+        let mut weights = map(b, [sources, places], |[source, place]| {
+            let distance = (place - source).abs() * density;
+            let weight =
+                if self.mode == "cubic" { cubic_weight(distance, self.cubic) } else { (1.0 - distance).max(0.0) };
+            if self.exclude_outside { weight.unless(is_outside(place, stretch), 0.0) } else { weight }
+        })?;
+        if self.antialias || self.exclude_outside {
+            let totals = fold(b, Add, weights, &[1])?;
+            weights = map(b, [weights, totals], |[weight, total]| (weight / total).unless(total.eq(0.0), 0.0))?;
+        }
+        Ok([b.convert(places, I64)?, weights])
     }
 
-    fn interpolate(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: &[f64]) -> Result<Value> {
-        let (density, reach) = self.filter(stretch);
-        let taps = 1 - reach as i64..=reach as i64;
-        let place = |source: f64, tap: i64| source.floor() + tap as f64;
-        let weight = |source: f64, tap: i64| {
-            let distance = (place(source, tap) - source).abs() * density;
-            match self.mode {
-                _ if self.exclude_outside && !(0.0..stretch.from as f64).contains(&place(source, tap)) => 0.0,
-                "cubic" => cubic_weight(self.cubic, distance),
-                _ => (1.0 - distance).max(0.0),
-            }
+    fn interpolate(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: Value) -> Result<Value> {
+        let (filter, axis, rank) = (self.filter(b, stretch, sources)?, stretch.axis, b.ty(x).rank());
+        let terms = |b: &mut Builder, [places, weights]: [Value; 2]| {
+            let weights = b.reshape(weights, &[b.shape(weights), vec![1; rank - axis - 1]].concat())?;
+            let factors = [take(b, x, places, axis, 0)?, b.convert(weights, b.dtype(x))?];
+            apply(b, Mul, &factors)
         };
-        let totals: Vec<f64> = sources.iter().map(|&at| taps.clone().map(|tap| weight(at, tap)).sum()).collect();
+        let taps = b.ty(filter[0]).shape[1];
+        if taps > UNROLLED_TAPS {
+            let sums = terms(b, filter).and_then(|terms| fold(b, Add, terms, &[axis + 1]))?;
+            return squeeze(b, sums, &[axis + 1]);
+        }
         let mut sum = scalar(b, b.dtype(x), -0.0)?;
-        for tap in taps {
-            let places = integers(b, &sources.iter().map(|&at| place(at, tap) as i64).collect::<Vec<_>>())?;
-            let share = |(&at, &total): (&f64, &f64)| if total == 0.0 { 0.0 } else { weight(at, tap) / total };
-            let shares = floats(b, b.dtype(x), &sources.iter().zip(&totals).map(share).collect::<Vec<_>>())?;
-            let factors = [take(b, x, places, stretch.axis, 0)?, along(b, shares, stretch.axis, b.ty(x).rank())?];
-            let term = apply(b, Mul, &factors)?;
+        for tap in 0..taps {
+            let [places, weights] =
+                filter.map(|all| b.slice_axis(all, 1, tap, tap + 1).and_then(|x| squeeze(b, x, &[1])));
+            let term = terms(b, [places?, weights?])?;
             sum = apply(b, Add, &[sum, term])?;
         }
         Ok(sum)
     }
 }
 
+fn is_outside<'a>(place: Expr<'a>, stretch: &Stretch) -> Expr<'a> {
+    place.lt(0.0) | place.gt(stretch.from as f64 - 1.0)
+}
+
 fn stretches(b: &Builder, site: &Site, shape: &[u64], is_cropped: bool) -> Result<Vec<Stretch>> {
     let numbers = |position| -> Result<Vec<f64>> {
-        Ok(site.known(b, position)?.iter().flatten().map(|number| number.to_f64()).collect())
+        Ok(site.known(b, position)?.into_iter().flatten().map(Scalar::to_f64).collect())
     };
     let axes = axes_or_all(site.ints("axes"), shape.len())?;
     let region = if is_cropped { numbers(1)? } else { Vec::new() };
@@ -142,53 +186,53 @@ fn stretches(b: &Builder, site: &Site, shape: &[u64], is_cropped: bool) -> Resul
     scales.extend(site.floats("scales").unwrap_or_default());
     let fits = scales.len().min(sizes.len()) == 0 && scales.len() + sizes.len() == axes.len();
     ensure!(fits && [0, 2 * axes.len()].contains(&region.len()), "each of {} axes needs a scale or a size", axes.len());
-    let ratios = sizes.iter().zip(&axes).map(|(size, &axis)| size / shape[axis] as f64);
+    let ratios = sizes.iter().zip(&axes).map(|(&size, &axis)| size as f32 / shape[axis] as f32);
     let common = match site.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])? {
         "stretch" => None,
-        "not_larger" => ratios.reduce(f64::min),
-        _ => ratios.reduce(f64::max),
+        "not_larger" => ratios.reduce(f32::min),
+        _ => ratios.reduce(f32::max),
     };
     let stretch = |(n, &axis): (usize, &usize)| {
-        let from = shape[axis] as f64;
+        let from = shape[axis];
         let (scale, to) = match (scales.get(n), common) {
-            // The product is formed in f32, in which 0.6 * 5 is 3.
-            (Some(&scale), _) => (scale, f64::from(scale as f32 * from as f32)),
-            (None, Some(scale)) => (scale, scale * from + 0.5),
-            (None, None) => (sizes[n] / from, sizes[n]),
+            (Some(1.0), _) => (1.0, from as f64),
+            (Some(&scale), _) => (scale as f32, (scale as f32 * from as f32).into()),
+            (None, Some(scale)) => (scale, (scale * from as f32).round().into()),
+            (None, None) if sizes[n] == from as f64 => (1.0, sizes[n]),
+            (None, None) => (sizes[n] as f32 / from as f32, sizes[n]),
         };
-        let to = if scale == 1.0 { from } else { to };
-        ensure!(scale > 0.0 && scale.is_finite() && from > 0.0, "axis {axis} of extent {from} cannot become {to}");
+        ensure!(scale > 0.0 && scale.is_finite(), "axis {axis} of extent {from} cannot become {to}");
         let region = if region.is_empty() { [0.0, 1.0] } else { [region[n], region[axes.len() + n]] };
-        Ok(Stretch { axis, from: shape[axis], to: to as u64, scale, region })
+        Ok(Stretch { axis, from, to: to as u64, scale, region })
     };
     axes.iter().enumerate().map(stretch).collect()
 }
 
-fn resize(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (x, method) = (site.input(0)?, Method::read(site)?);
-    let (dtype, is_cropped) = (b.dtype(x), method.coordinates == "tf_crop_and_resize");
-    let working = if dtype.is_float() { dtype.accumulator() } else { DType::F64 };
-    let mut y = if method.mode == "nearest" { x } else { b.convert(x, working)? };
+fn resize(b: &mut Builder, site: &Site, shrinking: &'static str) -> Result<Value> {
+    let (x, method) = (site.input(0)?, Method::read(site, shrinking)?);
+    let (dtype, is_cropped, picks) = (b.dtype(x), method.coordinates == "tf_crop_and_resize", method.mode == "nearest");
+    let working = if dtype.is_float() {
+        dtype.accumulator()
+    } else if dtype.bits() <= 16 {
+        F32
+    } else {
+        F64
+    };
+    let mut y = if picks { x } else { b.convert(x, working)? };
     let (beyond, mut outside) = (scalar(b, b.dtype(y), site.float("extrapolation_value", 0.0))?, Vec::new());
     for stretch in stretches(b, site, &b.shape(x), is_cropped)? {
         if stretch.scale == 1.0 && stretch.region == [0.0, 1.0] {
             continue;
         }
         check_size(&[stretch.to])?;
-        if (stretch.to as f64).max(256.0) * method.filter(&stretch).1 > MAX_ENTRIES {
-            let Stretch { from, to, .. } = stretch;
-            let message =
-                format!("resizing {from} to {to} elements takes more weights than the limit of {MAX_ENTRIES}");
-            return Err(Diagnostic::limit(message));
-        }
-        let sources: Vec<f64> = (0..stretch.to).map(|position| method.source(&stretch, position as f64)).collect();
-        y = match method.mode {
-            "nearest" => method.nearest(b, y, &stretch, &sources)?,
-            _ => method.interpolate(b, y, &stretch, &sources)?,
+        let sources = method.sources(b, &stretch, if picks { F32 } else { working })?;
+        y = if picks {
+            method.nearest(b, y, &stretch, sources)?
+        } else {
+            method.interpolate(b, y, &stretch, sources)?
         };
         if is_cropped {
-            let flags = sources.iter().map(|&at| f64::from(at < 0.0 || at > stretch.from as f64 - 1.0));
-            let flags = floats(b, DType::Bool, &flags.collect::<Vec<_>>())?;
+            let flags = map(b, [sources], |[source]| is_outside(source, &stretch))?;
             outside.push(along(b, flags, stretch.axis, b.ty(x).rank())?);
         }
     }

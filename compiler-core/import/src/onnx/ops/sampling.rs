@@ -9,6 +9,7 @@ use davit_ir::{DType, Diagnostic, Result, TensorType, ensure};
 use super::Rule::One;
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, einsum, expand, map, scalar, widen};
+use crate::decompose::elementary::cubic_weight;
 use crate::decompose::formula::Expr;
 use crate::onnx::site::as_extents;
 
@@ -40,13 +41,6 @@ fn reflect(x: Expr, low: f64, high: f64) -> Expr {
     phase.min(period - phase) + low
 }
 
-/// The weight of cubic convolution, with the parameter -0.75, at a distance of at most 2.
-fn cubic_weight(distance: Expr) -> Expr {
-    distance
-        .polynomial(&[1.0, 0.0, -2.25, 1.25])
-        .unless(distance.gt(1.0), distance.polynomial(&[3.0, -6.0, 3.75, -0.75]))
-}
-
 /// The places that are read along one axis for each coordinate, with their weights.
 fn taps(b: &mut Builder, site: &Site, coordinates: Value, extent: f64) -> Result<Vec<[Value; 2]>> {
     let mode = site.choice("mode", &["linear", "bilinear", "nearest", "cubic", "bicubic"])?;
@@ -54,7 +48,8 @@ fn taps(b: &mut Builder, site: &Site, coordinates: Value, extent: f64) -> Result
     let (low, high) = if site.flag("align_corners") { (0.0, extent - 1.0) } else { (-0.5, extent - 0.5) };
     let is_cubic = mode.ends_with("cubic");
     let source = map(b, [coordinates], |[at]| {
-        let source = (at + 1.0) * ((high - low) / 2.0) + low;
+        // The nearest pixel to a point midway between two depends on how each step rounds.
+        let source = if low == 0.0 { (at + 1.0) * 0.5 * high } else { ((at + 1.0) * extent - 1.0) * 0.5 };
         if padding == "reflection" && !is_cubic { reflect(source, low, high) } else { source }
     })?;
     let tap = |offset: i128| {
@@ -63,7 +58,7 @@ fn taps(b: &mut Builder, site: &Site, coordinates: Value, extent: f64) -> Result
             let distance = (source - place).abs();
             let weight = match mode {
                 "nearest" => source.like(1.0),
-                _ if is_cubic => cubic_weight(distance),
+                _ if is_cubic => cubic_weight(distance, -0.75),
                 _ => 1.0 - distance,
             };
             if padding == "zeros" { weight.unless(place.lt(0.0) | place.ge(extent), 0.0) } else { weight }

@@ -7,7 +7,7 @@ use davit_ir::scalar::ScalarOp::{Cos, Mul};
 use davit_ir::tensor::{Builder, Padding, Value, check_size};
 use davit_ir::{DType, Result, ensure};
 
-use super::Rule::One;
+use super::Rule::{One, Wide};
 use super::{Site, Table};
 use crate::decompose::arrays::{along, apply, each, extents, map, positions, scalar};
 use crate::decompose::fourier;
@@ -18,7 +18,7 @@ pub const OPS: Table = &[
     ("DFT", One(dft)),
     ("HammingWindow", One(hamming)),
     ("HannWindow", One(|b, site| window(b, site, [0.5, 0.5, 0.0]))),
-    ("STFT", One(short_time)),
+    ("STFT", Wide(&One(short_time))),
 ];
 
 fn hamming(b: &mut Builder, site: &Site) -> Result<Value> {

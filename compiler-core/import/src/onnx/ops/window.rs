@@ -8,7 +8,7 @@ use davit_ir::text::list;
 use davit_ir::types::volume;
 use davit_ir::{DType, Result, ensure};
 
-use super::Rule::{Many, One};
+use super::Rule::{Many, One, Wide};
 use super::indexing::put_along;
 use super::quantization::{dequantized, scaled_convolution};
 use super::reduction::{linear_positions, norm, norm_by, winning_place};
@@ -21,7 +21,7 @@ use crate::onnx::site::{as_extents, missing};
 pub const OPS: Table = &[
     ("AveragePool", One(average_pool)),
     ("CausalConvWithState", Many(causal_convolution)),
-    ("Col2Im", One(columns_to_image)),
+    ("Col2Im", Wide(&One(columns_to_image))),
     ("Conv", One(conv)),
     ("ConvTranspose", One(conv_transpose)),
     ("GlobalAveragePool", One(|b, site| global_pool(b, site, &mean))),
@@ -94,16 +94,22 @@ pub fn described(b: &Builder, site: &Site, operands: [Value; 2]) -> Result<Convo
 
 fn conv(b: &mut Builder, site: &Site) -> Result<Value> {
     let operands @ [x, _] = site.first()?;
-    let conv = described(b, site, operands)?;
+    let (conv, wide) = (described(b, site, operands)?, b.dtype(x).accumulator());
     let all: Vec<usize> = (0..b.ty(x).rank()).collect();
     let sums = match dequantized(site) {
-        Some(pair @ [input, kernel]) if input.is_uniform(b, &all) && kernel.is_uniform(b, &all[1..]) => {
+        Some(pair @ [input, kernel]) if input.is_uniform(b, &all) && kernel.can_sum(b, &all[1..]) => {
             let sums = scaled_convolution(b, pair, conv, None)?;
-            b.convert(sums, b.dtype(x))?
+            b.convert(sums, wide)?
         }
-        _ => convolution(b, operands, &conv, b.dtype(x))?,
+        _ => convolution(b, operands, &conv, wide)?,
     };
-    per_channel(b, Add, sums, site.optional(2))
+    add_bias(b, site, sums)
+}
+
+/// Finishes a convolution's wide sums.
+fn add_bias(b: &mut Builder, site: &Site, sums: Value) -> Result<Value> {
+    let sums = per_channel(b, Add, sums, site.optional(2))?;
+    b.convert(sums, b.dtype(site.input(0)?))
 }
 
 /// A convolution of the input, spread out by the strides, with the kernel turned around.
@@ -134,8 +140,8 @@ fn conv_transpose(b: &mut Builder, site: &Site) -> Result<Value> {
     let kernel = b.reshape(kernel, &[groups, inputs, outputs, volume(&sizes)])?;
     let kernel = b.transpose(kernel, &[0, 2, 1, 3])?;
     let kernel = b.reshape(kernel, &[&[groups * outputs, inputs], &sizes[..]].concat())?;
-    let sums = convolution(b, [x, kernel], &channels_first(slides, groups), b.dtype(x))?;
-    per_channel(b, Add, sums, site.optional(2))
+    let sums = convolution(b, [x, kernel], &channels_first(slides, groups), b.dtype(x).accumulator())?;
+    add_bias(b, site, sums)
 }
 
 fn causal_convolution(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {

@@ -6,6 +6,7 @@ use davit_ir::types::volume;
 use davit_ir::{DType, Result, ensure};
 
 use super::Site;
+use crate::decompose::arrays::widened;
 use crate::decompose::formula::{Expr, float_formula};
 
 pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Value>>> {
@@ -16,8 +17,8 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
     ensure!(axis < batch.shape.len(), "the operand has no axis {axis}");
     let results = match kind {
         "inference" => vec![batch.normalize(b, site.exactly()?)?],
-        "training" => batch.training(b, site.exactly()?)?,
-        _ => batch.gradients(b, site.exactly()?)?,
+        "training" => widened(b, &site.exactly::<3>()?, |b, x| batch.training(b, [x[0], x[1], x[2]]))?,
+        _ => widened(b, &site.exactly::<5>()?, |b, x| batch.gradients(b, std::array::from_fn(|n| x[n])))?,
     };
     Ok(Some(results))
 }
@@ -55,11 +56,9 @@ impl Batch {
         (volume(&self.shape) / self.shape[self.axis].max(1)) as f64
     }
 
-    /// The sum may not fit a 16-bit float where the mean does.
     fn mean(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let dtype = b.dtype(x);
-        let total = b.convert(x, dtype.accumulator()).and_then(|wide| self.sum(b, wide))?;
-        float_formula(b, [total], |[total]| total / self.count()).and_then(|mean| b.convert(mean, dtype))
+        let total = self.sum(b, x)?;
+        float_formula(b, [total], |[total]| total / self.count())
     }
 
     fn normalize(&self, b: &mut Builder, operands: [Value; 5]) -> Result<Value> {

@@ -1,0 +1,119 @@
+//! Decides the extents of an entry point's inputs, from what the model declares and what the request asks for.
+//!
+//! A request may ask for several entry points: a list of extents for a dimension makes one for each, and so does giving
+//! an input's shape several times. A dimension's name is only a hint, since files reuse names for extents that differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use davit_ir::text::list;
+use davit_ir::{Diagnostic, Result, ensure};
+
+use crate::Request;
+use crate::bind::{Input, few};
+use crate::declared::Declared;
+
+const MAX_ENTRY_POINTS: usize = 256;
+
+/// Whole shapes, by the position of their input.
+pub type Shapes<'r> = BTreeMap<usize, &'r [u64]>;
+
+/// Those of an entry point's inputs.
+pub type Types = Vec<Declared>;
+
+type Named<'r> = BTreeMap<&'r str, u64>;
+
+/// For each entry point, the type of each input. `given` decides only what nothing else does.
+pub fn choose(request: &Request, inputs: &[Input], asked: &[(usize, &[u64])], given: &Shapes) -> Result<Vec<Types>> {
+    let (mut entries, dims) = (Vec::new(), combinations(request, inputs)?);
+    for shapes in rounds(inputs, asked)? {
+        let hints = hints(inputs, &shapes);
+        for dims in &dims {
+            let ty = |(n, input): (usize, &Input)| {
+                let ty = named(input, &input.ty, dims);
+                // An input that is fully known is checked when it is passed.
+                match shapes.get(&n).or(given.get(&n).filter(|_| ty.shape().is_none())) {
+                    Some(shape) => whole(input, &ty, shape),
+                    None => Ok(named(input, &ty, &hints)),
+                }
+            };
+            add(&mut entries, inputs.iter().enumerate().map(ty).collect::<Result<_>>()?)?;
+        }
+    }
+    Ok(entries)
+}
+
+fn add<T: PartialEq>(entries: &mut Vec<T>, entry: T) -> Result<()> {
+    if !entries.contains(&entry) {
+        entries.push(entry);
+    }
+    if entries.len() > MAX_ENTRY_POINTS {
+        return Err(Diagnostic::limit(format!("the dimensions make more than {MAX_ENTRY_POINTS} entry points")));
+    }
+    Ok(())
+}
+
+/// `ty`, with the extents of the input's dimensions that have these names.
+fn named(input: &Input, ty: &Declared, extents: &Named) -> Declared {
+    let mut ty = ty.clone();
+    for (extent, name) in ty.extents.iter_mut().flatten().zip(&input.dims) {
+        *extent = extent.or_else(|| extents.get((*name)?).copied());
+    }
+    ty
+}
+
+fn whole(Input { name, location, .. }: &Input, ty: &Declared, shape: &[u64]) -> Result<Declared> {
+    let misfit =
+        || Diagnostic::invalid(format!("the input `{name}` is {ty}, so its shape cannot be [{}]", list(shape)));
+    if ty.admits_shape(shape) { Ok(Declared::fixed(ty.element, shape)) } else { Err(misfit().at(*location)) }
+}
+
+/// Pairs the first shape of each input with the others' first, and so on. An input's only shape goes with all.
+fn rounds<'r>(inputs: &[Input], asked: &[(usize, &'r [u64])]) -> Result<Vec<Shapes<'r>>> {
+    let mut lists: BTreeMap<usize, Vec<&[u64]>> = BTreeMap::new();
+    asked.iter().for_each(|&(position, shape)| lists.entry(position).or_default().push(shape));
+    let count = lists.values().map(Vec::len).max().unwrap_or(1);
+    for (&position, shapes) in &lists {
+        let (name, own) = (&inputs[position].name, shapes.len());
+        ensure!(own == 1 || own == count, "{own} shapes for `{name}` cannot be paired with {count} for another input");
+    }
+    let round = |n: usize| lists.iter().map(|(&position, shapes)| (position, shapes[n % shapes.len()])).collect();
+    Ok((0..count).map(round).collect())
+}
+
+/// The extents that whole shapes give to names, where they agree.
+fn hints<'a>(inputs: &[Input<'a>], shapes: &Shapes) -> Named<'a> {
+    let mut found: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
+    for (name, &extent) in shapes.iter().flat_map(|(&position, shape)| inputs[position].dims.iter().zip(*shape)) {
+        name.iter().filter(|name| **name != "?").for_each(|name| _ = found.entry(name).or_default().insert(extent));
+    }
+    found
+        .into_iter()
+        .filter(|(_, extents)| extents.len() == 1)
+        .filter_map(|(name, all)| Some((name, *all.first()?)))
+        .collect()
+}
+
+/// Every combination of the extents that are asked for. Two lists for one name are one list.
+fn combinations<'r>(request: &'r Request, inputs: &[Input]) -> Result<Vec<Named<'r>>> {
+    let (mut choices, mut done) = (vec![Named::new()], BTreeSet::new());
+    let is_known = |name: &str| inputs.iter().any(|input| input.dims.contains(&Some(name)));
+    for (name, _) in request.dims.iter().filter(|(name, _)| is_known(name) && done.insert(name.clone())) {
+        let extents = request.dims.iter().filter(|(other, _)| other == name).flat_map(|(_, extents)| extents);
+        let mut next = Vec::new();
+        for (mut choice, &extent) in choices.iter().flat_map(|choice| extents.clone().map(|n| (choice.clone(), n))) {
+            choice.insert(name, extent);
+            add(&mut next, choice)?;
+        }
+        ensure!(!next.is_empty(), "no extent is given for the dimension `{name}`");
+        choices = next;
+    }
+    Ok(choices)
+}
+
+/// Refuses an extent for a dimension that no input has.
+pub fn check_names(request: &Request, inputs: &[Input]) -> Result<()> {
+    let known: BTreeSet<&str> = inputs.iter().flat_map(|input| input.dims.iter().flatten().copied()).collect();
+    let Some((name, _)) = request.dims.iter().find(|(name, _)| !known.contains(&name[..])) else { return Ok(()) };
+    let help = format!("its named dimensions are {}", few(known.iter()));
+    Err(Diagnostic::invalid(format!("the model has no dimension `{name}`")).help(help))
+}
