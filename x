@@ -5,6 +5,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/davit
 toolchain=$cache/toolchain
+python=$cache/python/bin/python
 CARGO_TARGET_DIR=$(realpath -ms "${CARGO_TARGET_DIR:-$cache/target}")
 export CARGO_TARGET_DIR
 
@@ -12,6 +13,7 @@ usage() {
     cat >&2 <<'END'
 usage: ./x run ARGS...      build, and run `davit ARGS...`
        ./x test [ARGS...]   run every test, or those that `cargo test ARGS...` chooses
+       ./x test-python      compare with ONNX Runtime and NumPy; it takes pytest's arguments
        ./x test-web         run the tests of the npm package and the playground
        ./x test-install     install in each of the three ways, and use each from a clean folder
          --release DIR        take a release that is already written
@@ -128,6 +130,15 @@ install_packages() {
         fail "$1 (Debian: ${*:2})"
 }
 
+# ONNX Runtime and the other packages that tests and benchmarks compare Davit with.
+install_python_tools() {
+    local wanted=$root/tests/python/requirements.txt
+    cmp --quiet "$wanted" "$cache/python/installed" && return
+    python3 -m venv --clear "$cache/python" || fail "these tests need Python 3 with venv (Debian: python3-venv)"
+    "$python" -m pip install --quiet --disable-pip-version-check --requirement "$wanted" >&2
+    cp "$wanted" "$cache/python/installed"
+}
+
 install_chromium() {
     has chromium || has chromium-browser || has google-chrome ||
         install_packages "the browser tests need Chromium" chromium
@@ -145,21 +156,26 @@ install_qemu() {
     has qemu-aarch64 || install_packages "the tests of other CPUs need qemu" qemu-user
 }
 
-# Writes into the release $1 the C library, the Rust crate with the two beneath it, and an example of each.
+# Writes into the release $1 the C library, and the Rust crate with the two beneath it.
 ship_libraries() {
     local built=$CARGO_TARGET_DIR/library crates=$1/lib/rust
     cargo_here rustc --package davit-c --features vulkan --profile library --crate-type cdylib,staticlib
     install -D "$built/libdavit_c.so" "$1/lib/libdavit.so"
     strip --strip-debug --remove-section=.llvmbc -o "$1/lib/libdavit.a" "$built/libdavit_c.a"
     install -D --mode 644 "$root/native-host/embed-c/include/davit.h" "$1/include/davit.h"
-    rm -rf "$crates" "$1"/examples/{c,rust}
-    mkdir -p "$crates" "$1/examples"
+    rm -rf "$crates"
+    mkdir -p "$crates"
     cp -r "$root/native-host/embed" "$crates/davit"
     cp -r "$root/native-host/runtime" "$root/compiler-core/ir" "$crates"
     sed -e '/^members/c members = ["davit", "ir", "runtime"]' -e 's#path = "[a-z-]*/#path = "#' \
         -e '/^.workspace.lints/{N;q}' "$root/Cargo.toml" >"$crates/Cargo.toml"
-    cp -r "$root"/examples/{c,rust} "$1/examples"
+}
+
+# Writes the examples into the release $1, which they then use in place of a checkout.
+ship_examples() {
+    tar --create --directory "$root" --exclude={node_modules,package-lock.json,model,target} examples | tar --extract --directory "$1"
     sed -i 's#native-host/embed#lib/rust/davit#' "$1/examples/rust/Cargo.toml"
+    sed -i -e '\#^../../x dist#d' -e 's#/tmp/davit/npm#../../npm#' "$1"/examples/*/README.md
 }
 
 # Blanks this machine's folders in files of a release, where messages of panics and the search for ROCm name them.
@@ -181,6 +197,11 @@ test_web() {
     (cd "$root" && node --test --test-concurrency=1 --test-timeout=300000 '{web,www}/test/*.test.ts')
 }
 
+test_python() {
+    install_python_tools
+    (cd "$root" && DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit "$python" -B -m pytest "$@")
+}
+
 verb=${1:-}
 shift || usage
 case $verb in
@@ -197,11 +218,18 @@ test)
     # The end-to-end tests run all of these.
     build --package={davit-c,classify} --lib --bins --example native-davit
     cargo_here test --workspace "$@"
-    if [[ $* == "" || $* == --locked ]]; then test_web; fi
+    [[ $* == "" || $* == --locked ]] || exit 0
+    test_python
+    test_web
     ;;
 test-install)
     set_up
     "$root/tests/install.sh" "$@"
+    ;;
+test-python)
+    set_up
+    build
+    test_python "$@"
     ;;
 test-web)
     set_up
@@ -222,13 +250,8 @@ bench)
 compare)
     set_up
     build --quiet
-    peers=$cache/peers
-    if [[ ! -f $peers/installed ]]; then
-        python3 -m venv "$peers" || fail "the comparison needs Python 3 with venv (Debian: python3-venv)"
-        "$peers/bin/pip" install --quiet --requirement "$root/tests/benches/requirements.txt" >&2
-        touch "$peers/installed"
-    fi
-    exec "$peers/bin/python" "$root/tests/benches/compare.py" --davit "$CARGO_TARGET_DIR/debug/davit" "$@"
+    install_python_tools
+    exec "$python" "$root/tests/benches/compare.py" --davit "$CARGO_TARGET_DIR/debug/davit" "$@"
     ;;
 dist)
     if [[ ${1:-} == --rocm-source ]]; then set -- "${@:3}" "${@:1:2}"; fi
@@ -245,6 +268,7 @@ dist)
     build --config=profile.dev.{opt-level=3,debug-assertions=false,overflow-checks=false,incremental=false}
     install --strip "$CARGO_TARGET_DIR/debug/davit" "$1/bin/davit"
     ship_libraries "$1"
+    ship_examples "$1"
     build_package "$1/npm" --release
     forget_folders "$1/bin/davit" "$1"/lib/libdavit.{so,a} "$1"/npm/*.wasm
     vite build "$1/npm" "$1/www" --logLevel warn

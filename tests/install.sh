@@ -62,6 +62,10 @@ mkdir 'un packed' && tar --extract --file davit.tar --directory 'un packed'
 unpacked="$PWD/un packed"
 use_command "$unpacked/bin/davit"
 expect "$unpacked" bare "$unpacked/bin/davit" doctor
+# Every link in its documents must lead somewhere.
+while IFS=: read -r page link; do
+    [[ -e $(dirname "$page")/$link ]] || { echo "$page links to $link, which is not shipped" >&2 && exit 1; }
+done < <(grep --recursive --include='*.md' --exclude-dir=npm --only-matching --perl-regexp '\]\(\K(?!https?:)[^)#]+' "$unpacked")
 # Whatever it loads must be the system's.
 if bare ldd "$unpacked"/{bin/davit,lib/libdavit.so} | grep ' => ' | grep -Ev ' => (/usr)?/lib'; then exit 1; fi
 # No file may name a folder of the machine that built it.

@@ -1,0 +1,70 @@
+"""Writes ONNX models, and runs them with Davit's command and with ONNX Runtime."""
+
+import os
+import subprocess
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+onnxruntime.set_default_logger_severity(4)
+
+DAVIT = os.environ["DAVIT_COMMAND"]
+
+
+def node(op, inputs, outputs="y", **attributes):
+    """Spaces separate the names, and `_` is an input that is left out."""
+    domain, _, op = op.rpartition(".")
+    names = [name if name != "_" else "" for name in inputs.split()]
+    return helper.make_node(op, names, outputs.split(), domain=domain, **attributes)
+
+
+def model(nodes, inputs, constants=None, outputs=None, opset=22, dims=None):
+    """A model that takes arrays like `inputs`. `dims` gives some of them other dimensions than their own."""
+    ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), (dims or {}).get(name, x.shape))
+        for name, x in inputs.items()
+    ]
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs or nodes[-1].output]
+    weights = [numpy_helper.from_array(np.asarray(x), name) for name, x in (constants or {}).items()]
+    opsets = [helper.make_opsetid(*pair) for pair in [("", opset), ("com.microsoft", 1), ("ai.onnx.ml", 3)]]
+    graph = helper.make_graph(nodes, "test", ports, results, weights)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+def onnx_runtime(file, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(file, options).run(None, inputs)
+
+
+def command(folder, *arguments):
+    return subprocess.run([DAVIT, *arguments], cwd=folder, capture_output=True, text=True, timeout=120, check=False)
+
+
+def succeed(folder, *arguments):
+    done = command(folder, *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_file(folder, name, inputs, *options):
+    np.savez(folder / "in.npz", **inputs)
+    succeed(folder, "run", name, *(["--input", "in.npz"] if inputs else []), "--output", "out.npz", *options)
+    with np.load(folder / "out.npz") as saved:
+        return [saved[f"arr_{n}"] for n in range(len(saved.files))]
+
+
+def davit(folder, file, inputs, target="cpu"):
+    (folder / "model").write_bytes(file)
+    return run_file(folder, "model", inputs, "--target", target)
+
+
+def assert_close(got, want, tolerance=1e-4):
+    """Floats may differ by this share of the largest finite one."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind != "f":
+        return np.testing.assert_array_equal(got, want)
+    largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+    np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=tolerance * largest)
