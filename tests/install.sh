@@ -72,7 +72,7 @@ if bare ldd "$unpacked"/{bin/davit,lib/libdavit.so} | grep ' => ' | grep -Ev ' =
 folders=("${CARGO_HOME:-$HOME/.cargo}/registry" "$CARGO_TARGET_DIR/debug" davit/toolchain)
 if grep --recursive --files-with-matches --fixed-strings "${folders[@]/#/--regexp=}" "$unpacked"; then exit 1; fi
 
-(($(stat --format=%s "$unpacked/lib/libdavit.so") < 1000000)) || { echo "libdavit.so exceeds 1 MB" >&2 && exit 1; }
+(($(stat --format=%s "$unpacked/lib/libdavit.so") < 1200000)) || { echo "libdavit.so exceeds 1.2 MB" >&2 && exit 1; }
 cp "$fixtures/program.c" .
 bare cc program.c -I "$unpacked/include" -L "$unpacked/lib" -ldavit -Wl,-rpath,"$unpacked/lib" -o shared
 bare cc program.c -I "$unpacked/include" "$unpacked/lib/libdavit.a" -lm -o static

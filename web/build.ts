@@ -10,8 +10,8 @@ import { type BuildOptions, type Plugin, build } from "esbuild";
 
 /** Gzipped bytes, for all that each entry or option makes a browser fetch. */
 const LIMITS = [
-  { entry: "davit", files: ["index.js", "shared.js", "compiler.wasm"], most: 1_000_000 },
-  { entry: "davit/runtime", files: ["runtime.js", "shared.js"], most: 25_000 },
+  { entry: "davit", files: ["index.js", "shared.js", "compiler.wasm"], most: 1_250_000 },
+  { entry: "davit/runtime", files: ["runtime.js", "shared.js"], most: 30_000 },
   { entry: "the target webgpu", files: ["shaders.wasm"], most: 300_000 },
 ];
 

@@ -15,7 +15,7 @@ if (!prompt || !/^\d+$/.test(count)) {
 
 const read = (name: string) => readFileSync(new URL(`model/${name}`, import.meta.url));
 const tokenizer = new Tokenizer(JSON.parse(read("tokenizer.json").toString()) as object, {});
-// The number of tokens is open. The prompt's length and then 1 each compile on first use, over the same weights.
+// The number of tokens is open, so the same code takes the whole prompt and then one token at a time.
 const model = await compile(read("step.mlir"), { weights: read("model.safetensors") });
 
 let cache = model.inputs.slice(2).map((port) => model.upload(port));

@@ -5,8 +5,6 @@ import { readFileSync } from "node:fs";
 import { Tokenizer } from "@huggingface/tokenizers";
 import { compile } from "davit";
 
-/** Each length is compiled once, so a sentence is padded to the next multiple of this. */
-const LENGTH_STEP = 16;
 /** The model was trained on no more. */
 const MOST_TOKENS = 256;
 const SHOWN = 3;
@@ -19,7 +17,7 @@ if (query === undefined) {
 }
 
 const tokenizer = new Tokenizer(JSON.parse(readFileSync(here("model/tokenizer.json"), "utf8")) as object, {});
-// No dimension is bound, so each new length compiles on first use, over the same weights.
+// No dimension is fixed, so this one compilation serves sentences of every length.
 const model = await compile(readFileSync(here("model/model.onnx")));
 
 /** A unit vector: the direction of the mean of the tokens' states. */
@@ -27,18 +25,14 @@ async function embed(sentence: string): Promise<number[]> {
   const { ids } = tokenizer.encode(sentence);
   // The last token closes the sentence, so it stays.
   ids.splice(MOST_TOKENS - 1, ids.length - MOST_TOKENS);
-  const length = Math.ceil(ids.length / LENGTH_STEP) * LENGTH_STEP;
-  const padded = (values: number[]) => ({
-    data: BigInt64Array.from({ length }, (_, n) => BigInt(values[n] ?? 0)),
-    shape: [1, length],
-  });
+  const row = (values: number[]) => ({ data: BigInt64Array.from(values, BigInt), shape: [1, ids.length] });
   const [states] = await model.run({
-    input_ids: padded(ids),
-    attention_mask: padded(ids.map(() => 1)),
-    token_type_ids: padded([]),
+    input_ids: row(ids),
+    attention_mask: row(ids.map(() => 1)),
+    token_type_ids: row(ids.map(() => 0)),
   });
   if (states?.dtype !== "f32") throw new Error("the model does not give f32 states");
-  const width = states.data.length / length;
+  const width = states.data.length / ids.length;
   const sum = Array.from({ length: width }, (_, n) =>
     ids.reduce((total, _id, token) => total + (states.data[token * width + n] ?? 0), 0),
   );

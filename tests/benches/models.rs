@@ -71,13 +71,14 @@ fn kernels(criterion: &mut Criterion) {
     for Case { name, folder, compile, work } in cases() {
         folder.succeed(compile);
         let module = Module::open(&folder.path("model.dvm")).unwrap();
-        let signature = &module.signatures[0];
-        let input = Buffer::copy_of(&bytes(&values(signature.inputs[0].ty.elements()))).unwrap();
-        let mut output = Buffer::zeroed(signature.outputs[0].ty.bytes()).unwrap();
+        let [x, y] =
+            [&module.signatures[0].inputs[0], &module.signatures[0].outputs[0]].map(|port| port.fixed().unwrap());
+        let input = Buffer::copy_of(&bytes(&values(x.elements()))).unwrap();
+        let mut output = Buffer::zeroed(y.bytes()).unwrap();
         for threads in [1, 2] {
             let instance = module.load(threads).unwrap();
             group.throughput(Throughput::Elements(work)).bench_function(format!("{name}/{threads}"), |bencher| {
-                bencher.iter(|| instance.call(0, &[&input], &mut [&mut output]).unwrap())
+                bencher.iter(|| instance.prepare(0, &[&x.shape]).unwrap().call(&[&input], &mut [&mut output]).unwrap())
             });
         }
     }

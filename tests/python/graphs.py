@@ -1,17 +1,41 @@
 """Seeded random ONNX graphs. ONNX Runtime gives each node's value as it is added, and a node that it refuses is dropped."""
 
+import contextlib
+
 import numpy as np
+from onnx import TensorProto, helper
 from support import model, node, onnx_runtime
 
-STEPS = []
+STEPS, SHAPE_STEPS = [], []
 EXTENTS = [1, 2, 3, 5, 6, 7, 11, 14, 18, 29]
+TAKE_EMPTY = {
+    *(
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Max",
+        "Sum",
+        "Mean",
+        "Sigmoid",
+        "Tanh",
+        "Erf",
+        "Neg",
+        "Floor",
+        "Ceil",
+        "Cast",
+        "Less",
+    ),
+    *("Shape", "Gather", "Concat", "Slice", "Transpose", "Flatten", "Tile", "Expand", "Range", "Squeeze", "Unsqueeze"),
+    *("MatMul", "ReduceSum", "CumSum", "Softmax", "Trilu", "ConstantOfShape", "If", "Split"),
+}
 
 
-def step(rank=None, exact=False, steady=True):
+def step(rank=None, exact=False, steady=True, among=STEPS):
     """Registers a maker of nodes. An `exact` one rounds nothing. One that is not `steady` magnifies rounding errors."""
 
     def register(make):
-        STEPS.append((make, rank, exact, steady))
+        among.append((make, rank, exact, steady))
         return make
 
     return register
@@ -23,15 +47,21 @@ class Graph:
         self.nodes, self.constants, self.inputs = [], {}, {}
         self.dtype = self.one_of(np.float32, np.float32, np.float32, np.float16)
         self.opset = self.one_of(10, 13, 17, 19, 22, 22, 22)
-        self.is_exact = True
-        shape = [self.one_of(1, 2), self.one_of(1, 2, 4, 6), self.one_of(*EXTENTS), self.one_of(*EXTENTS)]
-        self.name = self.input(self.floats(*shape))
+        self.is_exact, self.taken = True, 0
+        self.start()
         self.values = [self.inputs[self.name]]
         # ONNX Runtime does not round to f16 between two nodes.
         wanted = 1 if self.dtype == np.float16 else self.one_of(1, 2, 3, 4)
         for _ in range(100):
-            if len(self.nodes) < wanted and self.values[0].dtype == self.dtype and 0 < self.values[0].size < 50_000:
-                self.try_step(*self.one_of(*STEPS))
+            if self.taken < wanted and self.values[0].dtype == self.dtype and 0 < self.values[0].size < 50_000:
+                self.try_step(*self.one_of(*self.steps()))
+
+    def start(self):
+        shape = [self.one_of(1, 2), self.one_of(1, 2, 4, 6), self.one_of(*EXTENTS), self.one_of(*EXTENTS)]
+        self.name = self.input(self.floats(*shape))
+
+    def steps(self):
+        return STEPS
 
     def try_step(self, make, rank, exact, steady):
         x = self.values[0]
@@ -47,7 +77,7 @@ class Graph:
             count, self.constants, self.inputs, self.name = before
             del self.nodes[count:]
         else:
-            self.values, self.is_exact = values, self.is_exact and exact
+            self.values, self.is_exact, self.taken = values, self.is_exact and exact, self.taken + 1
 
     def file(self, dims=None):
         return model(self.nodes, self.inputs, self.constants, opset=self.opset, dims=dims)
@@ -70,12 +100,16 @@ class Graph:
         self.inputs[name := f"x{len(self.inputs)}"] = np.asarray(value)
         return name
 
+    def partner(self, value):
+        """An input that has some of the latest value's extents."""
+        return self.input(value)
+
     def constant(self, value):
         self.constants[name := f"c{len(self.constants)}"] = np.asarray(value)
         return name
 
-    def either(self, value):
-        return self.one_of(self.input, self.constant)(value)
+    def either(self, value, as_input=None):
+        return self.one_of(as_input or self.input, self.constant)(value)
 
     def add(self, op, *operands, results=1, **attributes):
         """Applies `op` to the latest value, and to further operands: names, or else constants."""
@@ -83,6 +117,68 @@ class Graph:
         outputs = [f"v{len(self.nodes)}_{n}" for n in range(results)]
         self.nodes.append(node(op, " ".join(names), " ".join(outputs), **attributes))
         self.name = outputs[0]
+
+    def aside(self, op, *operands, **attributes):
+        """The name of what `op` gives for these operands alone."""
+        latest, self.name = self.name, operands[0] if isinstance(operands[0], str) else self.constant(operands[0])
+        self.add(op, *operands[1:], **attributes)
+        result, self.name = self.name, latest
+        return result
+
+    def extent(self, axis):
+        return self.aside("Gather", self.aside("Shape", self.name), [axis])
+
+
+class OpenGraph(Graph):
+    """A graph with open dimensions. `calls` holds the inputs and values at other sizes that ONNX Runtime takes."""
+
+    def start(self):
+        self.opset = max(self.opset, 13)
+        channels = self.one_of(1, 4, 6)
+        self.name = self.input(self.floats(3, channels, self.one_of(7, 11, 14), self.one_of(5, 8, 18)))
+        self.dims = {self.name: ["batch", channels, "height", "width"]}
+        shapes = [[1, 1, 1], *([1 + self.below(2), self.one_of(*EXTENTS), self.one_of(*EXTENTS)] for _ in range(3))]
+        shapes.append([0 if axis == self.one_of(0, 1, 2) or axis == self.opset % 3 else 5 for axis in range(3)])
+        tensors = [self.floats(batch, channels, *sides) for batch, *sides in shapes]
+        self.calls = [({self.name: x}, [x]) for x in tensors]
+
+    def steps(self):
+        return self.one_of(STEPS, STEPS, SHAPE_STEPS)
+
+    def file(self, dims=None):
+        return super().file(dims or self.dims)
+
+    def partner(self, value):
+        name, own = self.input(value), self.values[0].shape
+        shapes = []
+        for inputs, values in self.calls:
+            others = dict(zip(own, values[0].shape, strict=True)) | {1: 1}
+            shapes.append([others.get(extent, extent) for extent in value.shape])
+            inputs[name] = np.resize(value, shapes[-1])
+        # Files give one name to extents that differ.
+        self.dims[name] = [n if all(s[axis] == n for s in shapes) else "height" for axis, n in enumerate(value.shape)]
+        return name
+
+    def try_step(self, *step):
+        count, calls, dims = len(self.nodes), [(dict(inputs), values) for inputs, values in self.calls], dict(self.dims)
+        super().try_step(*step)
+        if len(self.nodes) == count:
+            self.calls, self.dims = calls, dims
+            return
+        calls, self.calls = self.calls, []
+        for inputs, values in calls:
+            # On an empty tensor many of ONNX Runtime's ops crash, or leave their results unset.
+            if values[0].size == 0 and any(node.op_type not in TAKE_EMPTY for node in self.nodes[count:]):
+                continue
+            # It rounds the count of windows towards zero, and so pools where no window fits.
+            if self.nodes[-1].op_type.endswith("Pool") and min(values[0].shape[2:]) < 3:
+                continue
+            inputs = self.inputs | inputs
+            with contextlib.suppress(Exception):
+                results = onnx_runtime(self.file(), inputs)
+                # A `Resize` that changes no extent is a copy there, whatever its scales.
+                is_copy = self.nodes[-1].op_type == "Resize" and results[0].shape == values[0].shape
+                self.calls += [(inputs, results)] if np.isfinite(results[0]).all() and not is_copy else []
 
 
 def resize(g, x, mode, **more):
@@ -148,7 +244,7 @@ def sample(g, x):
     grid = (g.random.integers(-14, 15, size=(x.shape[0], 5, 6, 2)) / 12).astype(g.dtype)
     mode = g.one_of(*(["linear", "nearest", "cubic"] if g.opset > 19 else ["bilinear", "nearest", "bicubic"]))
     padding = g.one_of("zeros", "border", "reflection")
-    g.add("GridSample", g.input(grid), mode=mode, padding_mode=padding, align_corners=g.below(2))
+    g.add("GridSample", g.partner(grid), mode=mode, padding_mode=padding, align_corners=g.below(2))
 
 
 @step(4)
@@ -180,7 +276,7 @@ def move(g, x):
         lambda: g.add("Reshape", [0, -1]),
         lambda: g.add("Flatten", axis=axis),
         lambda: g.add("Tile", [1 + g.below(2) for _ in x.shape]),
-        lambda: g.add("Concat", g.input(g.floats(*x.shape)), axis=axis),
+        lambda: g.add("Concat", g.partner(g.floats(*x.shape)), axis=axis),
         lambda: g.add("Trilu", np.int64(g.below(5) - 2), upper=g.below(2)),
         lambda: g.add("Gather", g.either(np.subtract(g.below(2 * x.shape[axis], 3), x.shape[axis])), axis=axis),
         lambda: g.add("DepthToSpace", blocksize=2, mode=g.one_of("DCR", "CRD")),
@@ -191,7 +287,9 @@ def move(g, x):
 def scatter(g, x):
     axis = g.axis(x)
     places = g.random.integers(-x.shape[axis], x.shape[axis], size=x.shape)
-    g.add("ScatterElements", g.input(places), g.input(g.floats(*x.shape)), axis=axis, reduction=g.one_of("add", "max"))
+    g.add(
+        "ScatterElements", g.partner(places), g.partner(g.floats(*x.shape)), axis=axis, reduction=g.one_of("add", "max")
+    )
 
 
 @step()
@@ -239,8 +337,8 @@ def normalize(g, x):
 def elementwise(g, x):
     other = [g.one_of(extent, extent, 1) for extent in x.shape[g.below(x.ndim) :]]
     g.one_of(
-        lambda: g.add(g.one_of("Add", "Sub", "Mul", "Max", "PRelu"), g.either(g.floats(*other))),
-        lambda: g.add(g.one_of("Sum", "Mean"), g.input(g.floats(*other)), g.floats(*other)),
+        lambda: g.add(g.one_of("Add", "Sub", "Mul", "Max", "PRelu"), g.either(g.floats(*other), g.partner)),
+        lambda: g.add(g.one_of("Sum", "Mean"), g.partner(g.floats(*other)), g.floats(*other)),
         lambda: g.add(g.one_of("Sigmoid", "Tanh", "Erf", "Softplus", "Softsign", "Elu", "Selu", "HardSwish", "Mish")),
         lambda: g.add("Gelu", approximate=g.one_of("none", "tanh")),
     )()
@@ -250,7 +348,7 @@ def elementwise(g, x):
 def multiply(g, x):
     weights = g.floats(x.shape[-1], columns := g.one_of(*EXTENTS))
     g.one_of(
-        lambda: g.add("MatMul", g.either(weights)),
+        lambda: g.add("MatMul", g.either(weights, g.partner)),
         lambda: g.add("Gemm", g.either(weights.T), g.floats(columns), transB=1, alpha=0.3, beta=-2.0),
         lambda: g.add("Einsum", weights, g.input(g.floats(columns, 3)), equation="...i,ij,jk->k..."),
     )()
@@ -263,3 +361,70 @@ def recur(g, x):
     weights = [g.floats(count, gates * 4, depth) / 4 for depth in (x.shape[2], 4)]
     lengths = g.one_of("_", np.int32(g.below(x.shape[0], x.shape[1])) + 1)
     g.add(op, *weights, g.floats(count, gates * 8), lengths, results=2, hidden_size=4, direction=direction)
+
+
+def computed(g, x, axis):
+    """A size that exported models might work out from an extent."""
+    n = g.extent(axis)
+    if g.below(3):
+        op, operand = g.one_of(("Div", 2), ("Mul", 2), ("Add", 1), ("Sub", 3), ("Mod", 3), ("Min", 4), ("Mul", -1))
+        return g.aside(op, n, g.one_of([operand], [operand], g.extent(g.axis(x)) if op in ("Add", "Sub") else [3]))
+    op, operand = g.one_of(("Mul", 1.5), ("Mul", 0.25), ("Div", 3), ("Div", 2))
+    scaled = g.aside(op, g.aside("Cast", n, to=TensorProto.FLOAT), np.float32(operand))
+    return g.aside("Cast", g.aside(g.one_of("Floor", "Ceil", "Abs"), scaled), to=TensorProto.INT64)
+
+
+@step(exact=True, among=SHAPE_STEPS)
+def cut_by_sizes(g, x):
+    axis = g.axis(x)
+    stride = g.one_of(1, 1, 2, -1, -2)
+    # Going backwards, ONNX Runtime takes the greatest integer for the axis's start.
+    far = 2**63 - 1 if stride > 0 else 2**62
+    start, end = (g.one_of(computed(g, x, axis), [g.one_of(0, 1, -1, -3, far, -(2**63))]) for _ in range(2))
+    g.add("Slice", start, end, [axis], [stride])
+
+
+@step(exact=True, among=SHAPE_STEPS)
+def move_by_sizes(g, x):
+    axis = g.below(x.ndim)
+    n = computed(g, x, axis)
+
+    def at(axis, size, count, other):
+        return g.aside("Concat", np.full(axis, other), size, np.full(count - axis - 1, other), axis=0)
+
+    g.one_of(
+        lambda: g.add("Reshape", g.aside("Concat", g.extent(axis), [-1], axis=0)),
+        lambda: g.add("Reshape", g.aside("Concat", [-1], g.extent(-1), g.extent(0), axis=0)),
+        lambda: g.add("Expand", at(0, g.aside("Max", n, [0]), x.ndim + 1, 1)),
+        lambda: g.add("Tile", at(axis, g.aside("Mod", n, [3]), x.ndim, 1)),
+        lambda: g.add("Pad", at(axis + g.below(2) * x.ndim, g.aside("Mod", n, [4]), 2 * x.ndim, 0)),
+        lambda: g.add("Gather", g.aside("Div", g.extent(axis), [2]), axis=axis),
+        lambda: g.add("Gather", np.int64(g.one_of(0, -1, 2)), axis=axis),
+        lambda: g.add("Split", g.aside("Concat", n, g.aside("Sub", g.extent(axis), n), axis=0), results=2, axis=axis),
+    )()
+
+
+@step(4, among=SHAPE_STEPS)
+def resize_by_sizes(g, x):
+    sizes = g.aside("Concat", g.extent(0), g.extent(1), computed(g, x, 2), computed(g, x, g.one_of(2, 3)), axis=0)
+    g.add("Resize", "_", "_", sizes, mode=g.one_of("nearest", "linear"))
+
+
+@step(among=SHAPE_STEPS)
+def count(g, x):
+    to, kind = g.one_of((TensorProto.INT64, np.int64), (TensorProto.FLOAT, np.float32))
+    start, limit = (g.aside("Cast", g.aside("Squeeze", computed(g, x, -1), [0]), to=to) for _ in range(2))
+    steps = g.aside("Range", g.one_of(start, kind(0)), limit, kind(g.one_of(1, 2, -1)))
+    g.add("Unsqueeze", [-1])
+    g.add("Mul", g.aside("Cast", steps, to=helper.np_dtype_to_tensor_dtype(x.dtype)))
+
+
+@step(exact=True, among=SHAPE_STEPS)
+def branch(g, x):
+    def arm(name, op, inputs, **attributes):
+        nodes = [node(op, inputs, name := f"{name}{len(g.nodes)}", **attributes)]
+        return helper.make_graph(nodes, name, [], [helper.make_empty_tensor_value_info(name)])
+
+    other = g.one_of(arm("no", "Neg", g.name), arm("no", "Concat", f"{g.name} {g.name}", axis=g.axis(x)))
+    condition = g.aside("Less", g.extent(g.axis(x)), [g.one_of(2, 6)])
+    g.name = g.aside("If", condition, then_branch=arm("yes", "Identity", g.name), else_branch=other)

@@ -2,6 +2,7 @@
 
 mod command;
 pub mod generate;
+pub mod open;
 mod ops;
 pub mod programs;
 pub mod samples;

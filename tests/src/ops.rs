@@ -19,9 +19,9 @@ pub fn every_op(dtype: DType, length: u64) -> Sample {
         bytes
     };
     let mut b = Builder::default();
-    let outputs = results(&mut b, TensorType::new(dtype, &[length])).expect("each op takes its operands");
+    let outputs = results(&mut b, TensorType::new(dtype, &[length.into()])).expect("each op takes its operands");
     b.finish_function("main", vec!["x".into(), "y".into()], outputs, Vec::new());
-    Sample { program: b.finish(), inputs: vec![input(0), input(1)], tolerance: 0.0 }
+    Sample::new(b.finish(), vec![input(0), input(1)])
 }
 
 fn results(b: &mut Builder, ty: TensorType) -> Result<Vec<(String, Value)>> {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use davit_driver::{Backend, Registry, Target};
-use davit_ir::DType;
 use davit_ir::machine::{Gpu, Machine, MatrixUnit, Shader};
 use davit_ir::scalar::Scalar;
+use davit_ir::{DType, FixedType, Result};
 use davit_llvm::amdgpu::search::{Search, Surroundings};
 use davit_llvm::{Output, amdgpu};
 use davit_runtime::{Buffer, Module, Variant};
@@ -17,24 +17,44 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn check(seed: u64, elements: u64, run: impl FnOnce(&Sample, &[&[u8]]) -> Vec<Vec<u8>>) {
-    compare(&format!("seed {seed}"), &Sample::generate(seed, elements), run);
+type Results = Result<Vec<(FixedType, Vec<u8>)>>;
+type Run<'a> = Box<dyn Fn(&Sample, &[&[u8]]) -> Results + 'a>;
+
+/// Compiles the seed's program of fixed shape and, for every third, its open one, which then runs at several sizes.
+fn check<'a>(seed: u64, elements: u64, compile: impl Fn(&Sample) -> Run<'a>) {
+    compare(&format!("seed {seed}"), &[Sample::generate(seed, elements)], &compile);
+    if seed.is_multiple_of(3) || seed % 30 == 4 || seed % 30 == 19 || std::env::var("DAVIT_SEEDS").is_ok() {
+        compare(&format!("open seed {seed}"), &Sample::open(seed, elements), &compile);
+    }
 }
 
-fn compare(name: &str, sample: &Sample, run: impl FnOnce(&Sample, &[&[u8]]) -> Vec<Vec<u8>>) {
-    let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
-    let expected = davit_interp::run(&sample.program, 0, &sample.constants(), &inputs).unwrap();
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(sample, &inputs)));
-    let got = outcome.unwrap_or_else(|_| panic!("{name} failed:\n{}", sample.program));
-    for ((port, got), expected) in sample.program.functions[0].signature.outputs.iter().zip(got).zip(expected) {
-        for position in 0..port.ty.elements() as usize {
-            let [got, expected] = [&got, &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, position).to_f64());
-            assert!(
-                sample.agrees(got, expected),
-                "{name}: {}[{position}] is {got}, not {expected}\n{}",
-                port.name,
-                sample.program
-            );
+fn guarded<T>(name: &str, sample: &Sample, work: impl FnOnce() -> T) -> T {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    outcome.unwrap_or_else(|_| panic!("{name} failed at {:?}:\n{}", sample.shapes, sample.program))
+}
+
+fn compare<'a>(name: &str, calls: &[Sample], compile: impl Fn(&Sample) -> Run<'a>) {
+    let run = guarded(name, &calls[0], || compile(&calls[0]));
+    for (number, sample) in calls.iter().enumerate() {
+        let (inputs, shapes, program) =
+            (Vec::from_iter(sample.inputs.iter().map(Vec::as_slice)), &sample.shapes, &sample.program);
+        let expected =
+            guarded(name, sample, || davit_interp::run(program, 0, &sample.constants(), &sample.shapes(), &inputs));
+        let (got, expected) = match (guarded(name, sample, || run(sample, &inputs)), expected) {
+            (Ok(got), Ok(expected)) => (got, expected),
+            // A slice or a window may not fit the later sizes.
+            (Err(got), Err(expected)) if number > 0 && got.message == expected.message => continue,
+            (got, expected) => panic!("{name} at {shapes:?}: {:?}, not {:?}\n{program}", got.err(), expected.err()),
+        };
+        for (output, ((ty, got), (wanted, expected))) in got.into_iter().zip(expected).enumerate() {
+            assert_eq!(ty, wanted, "{name} at {shapes:?}:\n{program}");
+            for position in 0..ty.elements() as usize {
+                let [got, expected] = [&got, &expected].map(|bytes| Scalar::read(ty.dtype, bytes, position).to_f64());
+                assert!(
+                    sample.agrees(got, expected),
+                    "{name} at {shapes:?}: y{output}[{position}] is {got}, not {expected}\n{program}"
+                );
+            }
         }
     }
 }
@@ -96,32 +116,45 @@ fn kernels_that_are_fitted_to_shaders_agree() {
 
 fn check_on_vm(machines: &[Machine], seeds: Range<u64>) {
     for seed in seeds {
-        check(seed, 2000, |sample, inputs| {
-            let lowered = davit_lower::lower(&sample.program, &machines[seed as usize % machines.len()]).unwrap();
-            let entry = (0, &sample.program.functions[0].signature);
-            davit_interp::hal::run((&lowered.hal, &lowered.kernels), entry, &sample.constants(), inputs).unwrap()
+        check(seed, 2000, |sample| {
+            let mut machine = machines[seed as usize % machines.len()];
+            // An open tensor must fit one page.
+            if let Some(Gpu { shader: Some(shader), .. }) = &mut machine.gpu
+                && sample.program.functions[0].signature.is_open()
+            {
+                shader.page_bytes = shader.page_bytes.max(1 << 29);
+            }
+            let lowered = davit_lower::lower(&sample.program, &machine).unwrap();
+            Box::new(move |sample, inputs| {
+                let entry = (0, &sample.program.functions[0].signature);
+                davit_interp::hal::run(
+                    (&lowered.hal, &lowered.kernels),
+                    entry,
+                    &sample.constants(),
+                    &sample.shapes(),
+                    inputs,
+                )
+            })
         });
     }
 }
 
-fn run_natively(target: &Target, sample: &Sample, inputs: &[&[u8]]) -> Vec<Vec<u8>> {
+fn natively(target: &Target, sample: &Sample) -> Run<'static> {
     let Backend::Llvm { machine, cpu } = target.backend.clone() else { unreachable!() };
     let lowered = davit_lower::lower(&sample.program, &machine).unwrap();
     let code = davit_llvm::compile(&lowered.kernels, &cpu, Output::Library).unwrap();
-    run_executable(target, ("so", &code), lowered.hal, sample, inputs)
+    loaded(target, ("so", &code), lowered.hal, sample)
 }
 
-fn run_executable(
+fn loaded(
     target: &Target,
     (format, code): (&str, &[u8]),
     program: davit_ir::hal::Program,
     sample: &Sample,
-    inputs: &[&[u8]],
-) -> Vec<Vec<u8>> {
+) -> Run<'static> {
     let aligned = |bytes: &[u8]| Buffer::copy_of(bytes).unwrap();
     let signature = sample.program.functions[0].signature.clone();
-    let mut outputs: Vec<Buffer> =
-        signature.outputs.iter().map(|port| Buffer::zeroed(port.ty.bytes()).unwrap()).collect();
+
     let variant = Variant {
         target: target.name.clone(),
         format: format.into(),
@@ -131,11 +164,15 @@ fn run_executable(
     };
     let constants = sample.constants().into_iter().map(|bytes| aligned(bytes).into()).collect();
     let module = Module { signatures: vec![signature], constants, variants: vec![variant] };
-    let inputs: Vec<Buffer> = inputs.iter().map(|bytes| aligned(bytes)).collect();
-    let inputs: Vec<&[u8]> = inputs.iter().map(|buffer| &buffer[..]).collect();
-    let mut views: Vec<&mut [u8]> = outputs.iter_mut().map(|buffer| &mut buffer[..]).collect();
-    davit_commands::wasm::load_any(&module, 2).unwrap().call(0, &inputs, &mut views).unwrap();
-    outputs.iter().map(|buffer| buffer.to_vec()).collect()
+    let instance = davit_commands::wasm::load_any(&module, 2).unwrap();
+    Box::new(move |sample, inputs| {
+        let call = instance.prepare(0, &sample.shapes())?;
+        let mut outputs: Vec<Buffer> = call.outputs.iter().map(|ty| Buffer::zeroed(ty.bytes()).unwrap()).collect();
+        let inputs: Vec<Buffer> = inputs.iter().map(|bytes| aligned(bytes)).collect();
+        let mut views: Vec<&mut [u8]> = outputs.iter_mut().map(|buffer| &mut buffer[..]).collect();
+        call.call(&Vec::from_iter(inputs.iter().map(|buffer| &buffer[..])), &mut views)?;
+        Ok(call.outputs.iter().cloned().zip(outputs.iter().map(|buffer| buffer.to_vec())).collect())
+    })
 }
 
 fn cpu_targets() -> Vec<Target> {
@@ -158,9 +195,9 @@ fn a_local_that_is_written_in_pieces_is_read_whole() {
     }"#;
     let floats = |(count, value): (usize, f32)| value.to_le_bytes().repeat(count);
     let inputs = [(5, 1.0), (5, 2.0), (1, 3.0), (7, -1.0)].map(floats).into();
-    let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs, tolerance: 0.0 };
+    let calls = [Sample::new(davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs)];
     for target in cpu_targets() {
-        compare(&target.name, &sample, |sample, inputs| run_natively(&target, sample, inputs));
+        compare(&target.name, &calls, |sample| natively(&target, sample));
     }
 }
 
@@ -169,15 +206,15 @@ fn every_cpu_target_that_runs_here_agrees() {
     let targets = cpu_targets();
     for seed in seeds(1000..1400) {
         let target = &targets[seed as usize % targets.len()];
-        check(seed, if seed % 5 == 0 { 60_000 } else { 4000 }, |sample, inputs| run_natively(target, sample, inputs));
+        check(seed, if seed % 5 == 0 { 60_000 } else { 4000 }, |sample| natively(target, sample));
     }
 }
 
-fn run_in_webassembly(target: &Target, sample: &Sample, inputs: &[&[u8]]) -> Vec<Vec<u8>> {
+fn in_webassembly(target: &Target, sample: &Sample) -> Run<'static> {
     let model = davit_driver::Model { program: sample.program.clone(), notes: Vec::new() };
     let Variant { executable, program, .. } = model.compile(target).unwrap();
     let davit_driver::Code::Executable(code) = executable else { unreachable!() };
-    run_executable(target, ("wasm", &code), program, sample, inputs)
+    loaded(target, ("wasm", &code), program, sample)
 }
 
 #[test]
@@ -185,7 +222,7 @@ fn both_webassembly_targets_agree() {
     let targets = Registry::new(None).select(&["wasm".into()]).unwrap();
     for seed in seeds(2000..2400) {
         let (target, elements) = (&targets[seed as usize % targets.len()], if seed % 5 == 0 { 60_000 } else { 4000 });
-        check(seed, elements, |sample, inputs| run_in_webassembly(target, sample, inputs));
+        check(seed, elements, |sample| in_webassembly(target, sample));
     }
 }
 
@@ -198,9 +235,11 @@ fn every_op_on_every_type_is_exact_in_webassembly() {
         let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
         let model = davit_driver::Model { program: sample.program.clone(), notes: Vec::new() };
         let (lowered, signature) = (model.lower(&target).unwrap().unwrap(), &sample.program.functions[0].signature);
-        let expected = davit_interp::hal::run((&lowered.hal, &lowered.kernels), (0, signature), &[], &inputs).unwrap();
-        let got = run_in_webassembly(&target, &sample, &inputs);
-        for ((port, got), expected) in signature.outputs.iter().zip(got).zip(expected) {
+        let expected =
+            davit_interp::hal::run((&lowered.hal, &lowered.kernels), (0, signature), &[], &sample.shapes(), &inputs)
+                .unwrap();
+        let got = in_webassembly(&target, &sample)(&sample, &inputs).unwrap();
+        for ((port, (_, got)), (_, expected)) in signature.outputs.iter().zip(got).zip(expected) {
             for position in 0..length as usize {
                 let [got, expected] = [&got, &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, position));
                 let same = got == expected || (got.to_f64().is_nan() && expected.to_f64().is_nan());
@@ -218,10 +257,10 @@ fn an_amd_gpu_agrees() {
         amdgpu::Options { chip: "gfx1100".into(), wave: 32, code_object_version: 5, math: Default::default() };
     let search = Search::new(&Surroundings::here());
     for seed in seeds(4000..4060) {
-        check(seed, if seed % 5 == 0 { 60_000 } else { 4000 }, |sample, inputs| {
+        check(seed, if seed % 5 == 0 { 60_000 } else { 4000 }, |sample| {
             let lowered = davit_lower::lower(&sample.program, &target.machine().unwrap()).unwrap();
             let code = amdgpu::compile(&lowered.kernels, &options, Some(&search), Output::Library).unwrap();
-            run_executable(&target, ("hsaco", &code), lowered.hal, sample, inputs)
+            loaded(&target, ("hsaco", &code), lowered.hal, sample)
         });
     }
 }

@@ -12,15 +12,16 @@ declare module "#bindings" {
     entries: readonly string[];
     shapes: [string, readonly number[]][];
     dims: [string, readonly number[]][];
-    open: boolean;
+    bounds: [name: string, min: number, max: number][];
+    maySpecialize: boolean;
   }
 
   export type Compiled = [Signature[], constantBytes: number[], Variant, executable: Uint8Array<ArrayBuffer>];
 
   export interface Compilation {
     emitShadersWith(emit: (kernels: Uint8Array) => Uint8Array): void;
-    summary(): [signatures: Signature[], outlines: Outline[], notes: string[]];
-    compile(target: string): Compiled;
+    summary(): [signatures: Outline[], notes: string[]];
+    compile(target: string): Compiled | undefined;
     specialize(target: string, outline: number, shapes: number[][], stateBytes: number): Compiled;
     constant(number: number, into: Uint8Array): void;
     text(target: string, stage: string): string;

@@ -4,12 +4,12 @@ import { type ImportOptions, Program, type Source } from "./program.js";
 import type { LoadOptions, Model } from "./runtime/model.js";
 
 export * from "./runtime/index.js";
-export { type ImportOptions, Program, type Source } from "./program.js";
+export { type Bounds, type ImportOptions, Program, type Source } from "./program.js";
 export { type Line, type Stage, STAGES } from "./stages.js";
 
 export type CompileOptions = ImportOptions & LoadOptions;
 
-/** Compiles a model, and makes it ready to run. If it leaves dimensions open, each new shape compiles on first use. */
+/** Compiles a model, and makes it ready to run. The dimensions that the options leave open may differ in each call. */
 export async function compile(source: Source, options: CompileOptions = {}): Promise<Model> {
   const program = await Program.open(source, options, true);
   return program.load(options);

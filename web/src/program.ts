@@ -1,10 +1,10 @@
 /** An imported model: what can be shown, saved and loaded. */
 
-import type { Compilation, Compiled } from "#bindings";
+import type { Compilation, Compiled, Options } from "#bindings";
 import { Core, startShaderEmitter } from "./core.js";
-import { DavitError } from "./runtime/error.js";
+import { DavitError, ensure } from "./runtime/error.js";
 import { type Entry, describe } from "./runtime/entries.js";
-import type { Outline, Part, Specialize } from "./runtime/manifest.js";
+import type { Part, Specialize } from "./runtime/manifest.js";
 import { type LoadOptions, Model } from "./runtime/model.js";
 import { type Target, runnableTargets } from "./runtime/platform.js";
 import { type Bytes, allocating, asBytes } from "./runtime/tensor.js";
@@ -13,6 +13,15 @@ import { type Line, type Stage, annotate } from "./stages.js";
 /** StableHLO text, an ONNX file, or a `.dvm` that holds the tensor program. */
 export type Source = string | Bytes;
 
+/** The least and the greatest extent of a dimension that stays open. Both are allowed. */
+export interface Bounds {
+  readonly min?: number | undefined;
+  readonly max?: number | undefined;
+}
+
+/** No open extent is larger. */
+const MOST_EXTENT = 2 ** 31 - 1;
+
 export interface ImportOptions {
   /** One or more `.safetensors` files. Each tensor binds, as a constant, the input of that name. */
   weights?: Bytes | readonly Bytes[] | undefined;
@@ -20,8 +29,8 @@ export interface ImportOptions {
   externalData?: Readonly<Record<string, Bytes>> | undefined;
   /** The functions to compile. By default `main`, or else the only public one. */
   entries?: readonly string[] | undefined;
-  /** The extents of named dimensions. */
-  dims?: Readonly<Record<string, number | readonly number[]>> | undefined;
+  /** The extents of named dimensions, or their bounds. */
+  dims?: Readonly<Record<string, number | readonly number[] | Bounds>> | undefined;
   /** The whole shapes of inputs, by name. */
   shapes?: Readonly<Record<string, readonly number[]>> | undefined;
 }
@@ -32,16 +41,13 @@ export class Program {
   readonly notes: readonly string[];
   readonly #core: Core;
   readonly #compilation: Compilation;
-  readonly #signatures: Outline[];
-  readonly #isOpen: boolean;
+
   #emitsShaders = false;
 
   private constructor(core: Core, compilation: Compilation) {
     [this.#core, this.#compilation] = [core, compilation];
-    const [signatures, outlines, notes] = core.guard(() => compilation.summary());
-    [this.#isOpen, this.notes] = [outlines.length > 0, notes];
-    this.#signatures = this.#isOpen ? outlines : signatures;
-    this.entries = this.#signatures.map(describe);
+    const [signatures, notes] = core.guard(() => compilation.summary());
+    [this.entries, this.notes] = [signatures.map(describe), notes];
   }
 
   /** Parses and checks a model. The source and the weights are not copied: leave them as they are. */
@@ -49,8 +55,12 @@ export class Program {
     return Program.open(source, options, false);
   }
 
-  /** If `open`, dimensions may stay so, and then the program can be loaded only once. @internal */
-  static async open(source: Source, options: ImportOptions, open: boolean): Promise<Program> {
+  /**
+   * If it `maySpecialize`, a model whose dimensions cannot stay open is compiled for each shape, and then it can be
+   * loaded only once.
+   * @internal
+   */
+  static async open(source: Source, options: ImportOptions, maySpecialize: boolean): Promise<Program> {
     const model = typeof source === "string" ? new TextEncoder().encode(source) : fileBytes(source, "the model");
     const weights = [options.weights ?? []].flat().map((file) => fileBytes(file, "a file of weights"));
     const external = Object.entries(options.externalData ?? {});
@@ -61,8 +71,8 @@ export class Program {
       externalFiles: external.length,
       entries: options.entries ?? [],
       shapes: Object.entries(options.shapes ?? {}),
-      dims: Object.entries(options.dims ?? {}).map(([name, extents]): [string, number[]] => [name, [extents].flat()]),
-      open,
+      ...dimensions(options.dims ?? {}),
+      maySpecialize,
     };
     const core = await Core.start();
     const compilation = core.guard(() => new core.bindings.Compilation(buffers, request));
@@ -84,14 +94,15 @@ export class Program {
     const target = options.target ?? "wasm";
     const name = best(target);
     await this.prepare(target);
-    const specialize: Specialize = (...wanted) => this.#part((compilation) => compilation.specialize(name, ...wanted));
-    const code = this.#isOpen ? specialize : this.#part((compilation) => compilation.compile(name));
-    const save = () => this.save(target);
-    return Model.start({ target: name, signatures: this.#signatures, code, notes: this.notes, save }, options);
+    const specialize: Specialize = (...wanted) =>
+      this.#part(this.#ask((compilation) => compilation.specialize(name, ...wanted)));
+    const whole = this.#ask((compilation) => compilation.compile(name));
+    const [signatures, notes] = this.#ask((compilation) => compilation.summary());
+    const [code, save] = [whole ? this.#part(whole) : specialize, () => this.save(target)];
+    return Model.start({ target: name, signatures, code, notes, save }, options);
   }
 
-  #part(compile: (compilation: Compilation) => Compiled): Part {
-    const [signatures, constantBytes, variant, executable] = this.#ask(compile);
+  #part([signatures, constantBytes, variant, executable]: Compiled): Part {
     const readConstant = (number: number, into: Uint8Array) => {
       this.#ask((compilation) => {
         compilation.constant(number, into);
@@ -137,6 +148,21 @@ export class Program {
   #ask<T>(question: (compilation: Compilation) => T): T {
     return this.#core.guard(() => question(this.#compilation));
   }
+}
+
+function dimensions(asked: NonNullable<ImportOptions["dims"]>): Pick<Options, "dims" | "bounds"> {
+  const found: Pick<Options, "dims" | "bounds"> = { dims: [], bounds: [] };
+  for (const [name, value] of Object.entries(asked)) {
+    if (Object(value) !== value || Array.isArray(value)) {
+      found.dims.push([name, [value].flat() as number[]]);
+      continue;
+    }
+    const { min = 0, max = MOST_EXTENT, ...others } = value as Bounds;
+    const valid = Object.keys(others).length === 0 && [min, max].every((n) => Number.isSafeInteger(n) && n >= 0);
+    ensure(valid, `the bounds of \`${name}\` must be whole numbers, as in \`{ min: 1, max: 512 }\``);
+    found.bounds.push([name, min, max]);
+  }
+  return found;
 }
 
 /** The core reads a file through 32-bit offsets. */

@@ -115,6 +115,16 @@ test("a saved module loads again, unless it is damaged", async () => {
   assert.match((await refusal(load(Buffer.from(LAYERS)))).message, /not a Davit module/);
 });
 
+test("it writes version 2 of the format, and reads no later one", async () => {
+  const file = (await compile(unary("negate", "2xf32"))).save();
+  assert.equal(file[8], 2);
+  const { fault, message } = await refusal(load(file.with(8, 3)));
+  assert.deepEqual(
+    [fault, message],
+    ["unsupported", "the module has format version 3, and this Davit reads versions 1 to 2"],
+  );
+});
+
 test("a variant that does not run is checked too, and one with an unknown requirement is passed over", async () => {
   const file = Buffer.from((await compile(unary("negate", "2xf32"))).save());
   const start = file.length - 16 - Number(file.readBigUint64LE(file.length - 16));

@@ -8,7 +8,7 @@ import { after, test } from "node:test";
 import { build } from "vite";
 
 import { LAYERS, SIZE, layers, weights } from "./models.ts";
-import { ISOLATION, PACKAGE, launchChromium, output, required, scratch, serve } from "./support.ts";
+import { ISOLATION, PACKAGE, fixture, launchChromium, output, required, scratch, serve } from "./support.ts";
 
 const folder = scratch();
 const write = (name: string, content: string | Uint8Array) => {
@@ -61,7 +61,6 @@ async function visit(url: string): Promise<Record<string, unknown>> {
 const THREADED = { sum, target: "wasm-relaxed", threads: 2 };
 
 test("the first version's program runs, on its model and on its module", () => {
-  const fixture = (name: string) => join(import.meta.dirname, "../../tests/fixtures/v1", name);
   write("program.js", readFileSync(fixture("program.js")));
   for (const file of ["model.mlir", "wasm.dvm"]) {
     assert.equal(output(folder, process.execPath, "program.js", fixture(file)), "sum 22,1.5,49,9\n");

@@ -66,6 +66,32 @@ export const COLLATZ = `func.func @main(%start: tensor<i64>) -> tensor<i32> {
   return %end#1 : tensor<i32>
 }`;
 
+/** The sums of two vectors of any one length, and the total of those. */
+export const SUMS = `func.func @main(%a: tensor<?xi32> loc("a"), %b: tensor<?xi32> loc("b")) -> (tensor<?xi32>, tensor<i32>) {
+  %c = stablehlo.add %a, %b : tensor<?xi32>
+  %seven = stablehlo.constant dense<7> : tensor<i32>
+  %total = stablehlo.reduce(%c init: %seven) applies stablehlo.add across dimensions = [0]
+    : (tensor<?xi32>, tensor<i32>) -> tensor<i32>
+  return %c, %total : tensor<?xi32>, tensor<i32>
+}`;
+
+/** `-a` if `which` is 0, and otherwise `a + b`, for which alone the lengths must agree. */
+export const EITHER = `func.func @main(%which: tensor<i32>, %a: tensor<?xi32> loc("a"), %b: tensor<?xi32> loc("b")) -> tensor<?xi32> {
+  %c = "stablehlo.case"(%which) ({
+    %minus = stablehlo.negate %a : tensor<?xi32>
+    stablehlo.return %minus : tensor<?xi32>
+  }, {
+    %sum = stablehlo.add %a, %b : tensor<?xi32>
+    stablehlo.return %sum : tensor<?xi32>
+  }) : (tensor<i32>) -> tensor<?xi32>
+  return %c : tensor<?xi32>
+}`;
+
+/** A vector of ones. */
+export function ones(length: number): { data: Int32Array; shape: number[] } {
+  return { data: new Int32Array(length).fill(1), shape: [length] };
+}
+
 /** One op on one vector. */
 export function unary(op: string, type: string, name = "main"): string {
   return `func.func public @${name}(%x: tensor<${type}> loc("x")) -> tensor<${type}> {

@@ -29,6 +29,11 @@ export async function refusal(work: Promise<unknown>): Promise<Diagnostic> {
   return error.diagnostic;
 }
 
+/** The path of a file that the first version wrote or ran. */
+export function fixture(name: string): string {
+  return join(import.meta.dirname, "../../tests/fixtures/v1", name);
+}
+
 /** A folder that is removed after the tests. */
 export function scratch(): string {
   const folder = mkdtempSync(join(tmpdir(), "davit-"));

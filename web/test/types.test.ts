@@ -15,10 +15,10 @@ test("complex numbers, minifloats and short integers keep their types in a saved
     ["i4", Int8Array.of(7, -8), Int8Array.of(-7, -8)],
   ] as const) {
     const [open, input] = [await compile(unary("negate", `?x${dtype}`), { threads: 1 }), { data, shape: [2] }];
-    assert.deepEqual(open.inputs, [{ name: "x", dtype, shape: [-1] }]);
-    await open.run([input]);
+    const axis = { axis: 0, name: "x.0", min: 0, max: 2 ** 31 - 1 };
+    assert.deepEqual(open.inputs, [{ name: "x", dtype, shape: [-1], open: [axis] }]);
     const saved = await load(open.save());
     assert.deepEqual(await saved.run([input]), [{ name: "result0", dtype, shape: [2], data: negated }]);
-    assert.match((await refusal(saved.run([{ data: data.subarray(1) }]))).message, /its data has/);
+    assert.match((await refusal(saved.run([{ data: data.subarray(1), shape: [2] }]))).message, /its data has/);
   }
 });

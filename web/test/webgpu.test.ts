@@ -1,13 +1,14 @@
 /** The target `webgpu` in Chromium, on SwiftShader. It logs a validation error as a warning, and none may appear. */
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { after, afterEach, test } from "node:test";
 
 import type { Diagnostic, Input } from "davit";
 
-import { COLLATZ, LAYERS, SIZE, layers, matrix, product, unary, weights } from "./models.ts";
+import { COLLATZ, EITHER, LAYERS, SIZE, SUMS, layers, matrix, ones, product, unary, weights } from "./models.ts";
 import * as onnx from "./onnx.ts";
-import { PACKAGE, SWIFTSHADER, davit, launchChromium, refusal, serve } from "./support.ts";
+import { PACKAGE, SWIFTSHADER, davit, fixture, launchChromium, refusal, serve } from "./support.ts";
 
 /** What the page has. */
 declare const inPage: {
@@ -15,6 +16,8 @@ declare const inPage: {
   /** How often each of these has been called. */
   calls: Record<"submit" | "createBuffer" | "writeBuffer", number>;
   devices: GPUDevice[];
+  /** Those that have not been destroyed. */
+  buffers: Set<GPUBuffer>;
   refusal: (work: Promise<unknown>) => Promise<Diagnostic | undefined>;
 };
 
@@ -38,6 +41,7 @@ await page.evaluate(async (entry) => {
     davit: (await import(entry)) as typeof import("davit"),
     calls: { submit: 0, createBuffer: 0, writeBuffer: 0 },
     devices: [],
+    buffers: new Set(),
     refusal: (work) =>
       work.then(
         () => undefined,
@@ -54,7 +58,15 @@ await page.evaluate(async (entry) => {
     Reflect.set(prototype, name, function (this: unknown, ...args: unknown[]) {
       page.calls[name]++;
       if (this instanceof GPUDevice && !page.devices.includes(this)) page.devices.push(this);
-      return real.apply(this, args);
+      const result = real.apply(this, args);
+      if (result instanceof GPUBuffer) {
+        page.buffers.add(result);
+        result.destroy = () => {
+          page.buffers.delete(result);
+          GPUBuffer.prototype.destroy.call(result);
+        };
+      }
+      return result;
     });
   }
   Object.assign(globalThis, { inPage: page });
@@ -213,26 +225,104 @@ test("a resident is updated in place, by calls that are not awaited in turn", as
   assert.deepEqual(outcome, { uploads: 0, values: ["14,18,-2", "24,28,8", "34,38,18", "4,8,-12"] });
 });
 
-test("an open model packs its weights once, for all shapes", async () => {
-  const results = await page.evaluate(
-    async ([source, w, x, size]) => {
-      const model = await inPage.davit.compile(source, { target: "webgpu", externalData: { "w.bin": w } });
-      const run = async (rows: number) =>
-        (await model.run([{ data: x.slice(0, rows * size), shape: [rows, size] }]))[0];
-      const first = await run(24);
-      // A second packing would now give zeros.
-      w.fill(0);
-      const others = [await run(100), await run(24)];
+test("a model packs its weights once for all shapes, whether or not it can stay open", async () => {
+  const [counts, whole] = [[24, 100, 1, 0, 24], product(matrix(5), matrix(2))];
+  for (const source of [onnx.product(SIZE), onnx.product(SIZE, null)]) {
+    const results = await page.evaluate(
+      async ([source, w, x, size, counts]) => {
+        const model = await inPage.davit.compile(source, { target: "webgpu", externalData: { "w.bin": w } });
+        const results = [];
+        for (const rows of counts) {
+          results.push((await model.run([{ data: x.slice(0, rows * size), shape: [rows, size] }]))[0]?.data);
+          // A second packing would now give zeros.
+          w.fill(0);
+        }
+        model.dispose();
+        return results;
+      },
+      [new Uint8Array(source), matrix(2), matrix(5), SIZE, counts] as const,
+    );
+    assert.deepEqual(
+      results,
+      counts.map((rows) => whole.slice(0, rows * SIZE)),
+    );
+  }
+});
+
+/** The last result of each of these calls, none of which waits for another, or else its error. */
+function atOnce(source: string, calls: Input[][]): Promise<unknown[]> {
+  return page.evaluate(
+    async ([source, calls]) => {
+      const model = await inPage.davit.compile(source, { target: "webgpu" });
+      const answers = await Promise.allSettled(calls.map((inputs) => model.run(inputs)));
       model.dispose();
-      return [first, ...others].map((y) => y?.data);
+      return answers.map((answer) =>
+        "value" in answer ? [...(answer.value.at(-1)?.data ?? [])] : String(answer.reason),
+      );
     },
-    [new Uint8Array(onnx.product(SIZE)), matrix(2), matrix(5), SIZE] as const,
+    [source, calls] as const,
   );
-  const whole = product(matrix(5), matrix(2));
+}
+
+test("calls of different sizes, 0 and 1 among them, may be under way together", async () => {
+  const lengths = [5, 0, 1, 3000, 2, 70_001, 5];
+  const totals = await atOnce(
+    SUMS,
+    lengths.map((length) => [ones(length), ones(length)]),
+  );
   assert.deepEqual(
-    results,
-    [24, 100, 24].map((rows) => whole.slice(0, rows * SIZE)),
+    totals,
+    lengths.map((length) => [7 + 2 * length]),
   );
+});
+
+test("a branch whose sizes disagree fails only its own call", async () => {
+  const call = (which: number, length: number) => [{ data: Int32Array.of(which) }, ones(2), ones(length)];
+  const [refused, ...others] = await atOnce(EITHER, [call(1, 3), call(0, 3), call(1, 2)]);
+  assert.match(String(refused), /`a` is a 2xi32 and `b` is a 3xi32/);
+  assert.deepEqual(others, [
+    [-1, -1],
+    [2, 2],
+  ]);
+});
+
+test("many sizes hold no more memory than the largest, and a repeated one makes no buffer", async () => {
+  const outcome = await page.evaluate(async (source) => {
+    const held = async (steps: number[]) => {
+      const model = await inPage.davit.compile(source, { target: "webgpu" });
+      inPage.buffers.clear();
+      let made = 0;
+      for (const step of steps) {
+        const input = { data: new Int32Array(100 * step), shape: [100 * step] };
+        made = inPage.calls.createBuffer;
+        await model.run([input, input]);
+      }
+      model.dispose();
+      return {
+        bytes: [...inPage.buffers].reduce((sum, { size }) => sum + size, 0),
+        made: inPage.calls.createBuffer - made,
+      };
+    };
+    return [await held([...Array.from({ length: 200 }, (_, n) => (n * 73) % 200), 7, 7]), await held([199])] as const;
+  }, SUMS);
+  assert.ok(outcome[0].bytes <= 1.1 * outcome[1].bytes, JSON.stringify(outcome));
+  assert.equal(outcome[0].made, 0);
+});
+
+test("the first version's module runs", async () => {
+  const sum = await page.evaluate(
+    async (file) => {
+      const model = await inPage.davit.load(file);
+      const [, sum] = await model.run([
+        { data: Float32Array.of(1, 2, 3, 4, 5, 6) },
+        { data: new Float32Array(4).fill(1) },
+      ]);
+      model.dispose();
+      return sum?.data;
+    },
+    new Uint8Array(readFileSync(fixture("webgpu.dvm"))),
+  );
+  assert.deepEqual(sum, Float32Array.of(12, 1.75, 25.5, 5.5));
 });
 
 test("exhausted memory spoils one call, and a lost device says so", async () => {

@@ -2,8 +2,11 @@
 
 import type { Port } from "davit";
 
-export function typeName({ dtype, shape }: Pick<Port, "shape"> & { dtype: string }): string {
-  return [...shape, dtype].join("x");
+/** An open extent shows as its name, as it does in the stages. */
+export function typeName({ dtype, shape, open = [] }: Pick<Port, "shape" | "open"> & { dtype: string }): string {
+  const extents: (number | string)[] = [...shape];
+  for (const { axis, name } of open) extents[axis] = `{${name}}`;
+  return [...extents, dtype].join("x");
 }
 
 export function duration(milliseconds: number): string {

@@ -153,8 +153,8 @@ export class Workbench {
 
   async #run(version: Version): Promise<void> {
     showState("busy", "Running");
-    const { inputs, show } = this.result.request();
-    const { results, milliseconds } = await this.#ask(version, "run", inputs);
+    const { inputs, sizes, show } = this.result.request();
+    const { results, milliseconds } = await this.#ask(version, "run", inputs, sizes);
     show(results);
     find("timing").textContent = `Ran in ${duration(milliseconds)}`;
     version.wanted.add("profile");

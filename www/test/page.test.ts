@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { COLLATZ, LAYERS, SIZE, layers, matrix, unary, weights } from "../../web/test/models.ts";
+import { COLLATZ, LAYERS, SIZE, SUMS, layers, matrix, unary, weights } from "../../web/test/models.ts";
 import { output, required, scratch, serve } from "../../web/test/support.ts";
 import { npy } from "./npy.ts";
 import { SITE, drop, page, press, printed, ready, settled, starting, text, visit, write } from "./support.ts";
@@ -78,6 +78,35 @@ test("a dropped model runs with its weights and input, on one thread or two", as
   await press("Remove layers.safetensors");
   await ready();
   assert.deepEqual(await page.locator(".port .name").allInnerTexts(), ["w", "v", "x", "result0"]);
+});
+
+test("an open model runs with no options, at the sizes that are typed or that a file has", async () => {
+  const types = () => page.locator(".port .type").allInnerTexts();
+  const resize = (name: string, size: string) => page.getByRole("spinbutton", { name }).fill(size);
+  await drop({ "sums.mlir": SUMS });
+  await ready();
+  assert.deepEqual(await types(), ["{a.0}xi32", "{b.0}xi32", "32xi32", "i32"]);
+  assert.match(await page.getByLabel("The tensor stage").innerText(), /a\.0/);
+  const summary = await text("#summary");
+
+  await resize("b.0", "3");
+  assert.equal(await settled(), "failed");
+  assert.match(await text("#run-problem"), /`a` is a 32xi32 and `b` is a 3xi32/);
+  await drop({ "a.npy": npy("<i4", [3], Int32Array.of(1, 2, 3)) });
+  assert.deepEqual(await enter("b", "10"), [[11, 12, 13]]);
+  await resize("b.0", "");
+  assert.equal(await settled(), "failed");
+  assert.equal(await text("#run-problem"), "input `b`: the size `b.0` must be a whole number");
+  assert.equal(await text("#summary"), summary);
+
+  await drop({ "negate.mlir": unary("negate", "?x2xf32") });
+  await ready();
+  await resize("x.0", "0");
+  await ready();
+  assert.deepEqual(await types(), ["{x.0}x2xf32", "0x2xf32"]);
+  await starting(() => page.getByLabel("Options").fill("--dim x.0=2..5"));
+  await ready();
+  assert.deepEqual(await types(), ["{x.0}x2xf32", "5x2xf32"]);
 });
 
 test("picking an op marks it in every stage and the graph, and they lead back to it", async () => {

@@ -41,7 +41,8 @@ test("each minifloat has the values that the compiler gives it, and a number goe
 });
 
 test("options are spelled as on the command line", () => {
-  const options = { entries: ["f"], dims: { batch: 4 }, shapes: { x: [2, 3] } };
-  assert.deepEqual(parseOptions(" --dim batch=4 --entry f  --shape x=2x3"), options);
-  for (const bad of ["--dim batch=2x3", "--entry", "batch=4"]) assert.throws(() => parseOptions(bad), /is not --entry/);
+  const options = { entries: ["f"], dims: { batch: 4, seq: { min: 1, max: 8 } }, shapes: { x: [2, 3] } };
+  assert.deepEqual(parseOptions(" --dim batch=4 --entry f --dim seq=1..8  --shape x=2x3"), options);
+  for (const bad of ["--dim batch=2x3", "--dim seq=1..", "--entry", "batch=4"])
+    assert.throws(() => parseOptions(bad), /is not --entry/);
 });

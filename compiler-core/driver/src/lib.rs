@@ -14,8 +14,10 @@ mod session;
 mod shader;
 mod stage;
 mod target;
+mod turns;
 
 pub use davit_import::{GivenInput, Outline, Source, Survey, UnsupportedOp, Weight, WeightFile, supported_ops};
+pub use davit_lower::PASSES;
 pub use format::Format;
 pub use model::{Code, Model, Request, Summary, Weights};
 pub use package::{stream_constant, write_module};

@@ -4,7 +4,7 @@ use davit_emit::wasm;
 use davit_import::{GivenInput, Imported, Outline, Source, Survey, WeightFile};
 use davit_ir::dvm::Variant;
 use davit_ir::tensor::Program;
-use davit_ir::{Constant, Diagnostic, Result, Signature, Sources, ensure, flow, kernel};
+use davit_ir::{Constant, Diagnostic, Result, Signature, Sources, ensure, kernel};
 use davit_lower::Lowered;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub struct Request {
     pub entries: Vec<String>,
     pub shapes: Vec<(String, Vec<u64>)>,
     pub dims: Vec<(String, Vec<u64>)>,
+    pub bounds: Vec<(String, u64, u64)>,
     pub given: Vec<GivenInput>,
     pub weights: Vec<Weights>,
     pub external: Vec<Source>,
@@ -63,15 +64,15 @@ fn format(sources: &dyn Sources, file: &Source) -> Result<Format> {
 impl Request {
     /// Asks for the model as it stands.
     pub fn new(model: Source) -> Request {
-        let (entries, shapes, dims, given, weights, external) = Default::default();
-        Request { model, entries, shapes, dims, given, weights, external }
+        let (entries, shapes, dims, bounds, given, weights, external) = Default::default();
+        Request { model, entries, shapes, dims, bounds, given, weights, external }
     }
 
     fn open(self, sources: &dyn Sources) -> Result<davit_import::Request> {
-        let Request { model, entries, shapes, dims, given, weights, external } = self;
+        let Request { model, entries, shapes, dims, bounds, given, weights, external } = self;
         let weights = weights.into_iter().map(|file| file.open(sources)).collect::<Result<_>>()?;
         let (source, length) = (model.id, model.bytes);
-        Ok(davit_import::Request { source, length, entries, shapes, dims, given, weights, external })
+        Ok(davit_import::Request { source, length, entries, shapes, dims, bounds, given, weights, external })
     }
 }
 
@@ -101,7 +102,7 @@ impl Model {
         davit_import::survey(sources, model.id, model.bytes)
     }
 
-    /// The entry points as the model declares them, and the notes. A module has none: its shapes are fixed.
+    /// The entry points as the model declares them, and the notes. A module has none: its signatures say it all.
     pub fn outline(sources: &dyn Sources, request: Request) -> Result<(Vec<Outline>, Vec<String>)> {
         match format(sources, &request.model)? {
             Format::Text | Format::Onnx => davit_import::outline(sources, &request.open(sources)?),
@@ -116,8 +117,8 @@ impl Model {
                 Ok(Model { program, notes })
             }
             Format::Module => {
-                let Request { model, entries, shapes, dims, weights, .. } = &request;
-                let is_plain = shapes.is_empty() && dims.is_empty() && weights.is_empty();
+                let Request { model, entries, shapes, dims, bounds, weights, .. } = &request;
+                let is_plain = shapes.is_empty() && dims.is_empty() && bounds.is_empty() && weights.is_empty();
                 ensure!(is_plain, "{}: a module's shapes and weights are fixed", model.name);
                 let program = resume(sources, model, entries).map_err(|error| error.within(&model.name))?;
                 Ok(Model { program, notes: Vec::new() })
@@ -140,13 +141,12 @@ impl Model {
     }
 
     pub fn compile(&self, target: &Target) -> Result<Variant<Code>> {
-        self.compile_with_flow(target).map(|(_, variant)| variant)
+        let no_code = || Diagnostic::invalid(format!("the target {} runs the tensor program itself", target.name));
+        Model::assemble(self.lower(target)?.ok_or_else(no_code)?, target)
     }
 
-    /// With the flow level that the variant's kernels and host program come from.
-    pub fn compile_with_flow(&self, target: &Target) -> Result<(flow::Program, Variant<Code>)> {
-        let no_code = || Diagnostic::invalid(format!("the target {} runs the tensor program itself", target.name));
-        let Lowered { flow, kernels, hal } = self.lower(target)?.ok_or_else(no_code)?;
+    /// The variant of a program that was lowered for this target.
+    pub fn assemble(Lowered { kernels, hal, .. }: Lowered, target: &Target) -> Result<Variant<Code>> {
         let (format, executable) = match target.backend {
             Backend::Wasm { relaxed } => ("wasm", Code::Executable(wasm::module(&kernels, relaxed)?)),
             Backend::Shader { language: Language::Spirv, .. } => ("spv", Code::Kernels(kernels)),
@@ -155,7 +155,7 @@ impl Model {
             _ => ("so", Code::Kernels(kernels)),
         };
         let Target { name, requires, .. } = target.clone();
-        Ok((flow, Variant { target: name, format: format.into(), requires, executable, program: hal }))
+        Ok(Variant { target: name, format: format.into(), requires, executable, program: hal })
     }
 
     /// The text of one of the core's own stages.
@@ -171,6 +171,12 @@ impl Model {
                 Err(missing())
             }
         }
+    }
+
+    /// The text of the graph that becomes the flow level, as one of the [`PASSES`](crate::PASSES) leaves it.
+    pub fn graph_after(&self, target: &Target, pass: &str) -> Result<String> {
+        let machine = target.machine().ok_or_else(|| Stage::Flow.missing_from(&target.name))?;
+        davit_lower::graph_after(&self.program, &machine, pass)
     }
 
     /// The levels below tensor, if the target has them.

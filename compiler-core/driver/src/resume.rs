@@ -3,7 +3,7 @@
 use davit_import::Source;
 use davit_ir::dvm::{self, StoredConstant};
 use davit_ir::tensor::{self, Function, Node, Op, Padding, Program, Value};
-use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, Sources, ensure};
+use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, Size, Sources, ensure};
 
 pub fn resume(sources: &dyn Sources, model: &Source, entries: &[String]) -> Result<Program> {
     let read = |offset, into: &mut [u8]| sources.read(model.id, offset, into);
@@ -46,12 +46,14 @@ fn check_form(program: &Program) -> Result<()> {
 
 fn unfolded(function: &Function, node: &Node) -> Option<&'static str> {
     let is_empty = |&value: &Value| function.ty(value).elements() == 0;
-    let spaces_one = |(pad, &extent): (&Padding, &u64)| pad.interior > 0 && extent == 1;
+    let spaces_one = |(pad, &extent): (&Padding, &Size)| pad.interior > 0 && extent == 1;
     match &node.op {
         Op::Splat { .. } | Op::While { .. } | Op::Case { .. } => None,
         _ if node.operands.iter().chain(&node.results).any(is_empty) => Some("an op works on an empty tensor"),
-        Op::Contract { depth, .. } if depth.contains(&0) => Some("a contraction has no terms"),
-        Op::Pad(padding) if padding.iter().any(|pad| pad.low < 0 || pad.high < 0) => Some("a pad crops"),
+        Op::Contract { depth, .. } if depth.contains(&Size::ZERO) => Some("a contraction has no terms"),
+        Op::Pad(padding) if padding.iter().any(|pad| pad.low.is_below(0) || pad.high.is_below(0)) => {
+            Some("a pad crops")
+        }
         Op::Pad(padding) if padding.iter().zip(&function.ty(node.operands[0]).shape).any(spaces_one) => {
             Some("a pad spaces out a single element")
         }

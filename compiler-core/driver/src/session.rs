@@ -19,6 +19,7 @@ pub enum Question {
     TensorProgram,
     Compile(Target),
     Emit(Target, Stage),
+    GraphAfter(Target, String),
 }
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ impl Session {
             Question::TensorProgram => success(self.model()?.tensor_program()),
             Question::Compile(target) => success(finish_shaders(self.model()?.compile(&target)?, &target)?),
             Question::Emit(target, stage) => success(self.model()?.emit(&target, stage)?),
+            Question::GraphAfter(target, pass) => success(self.model()?.graph_after(&target, &pass)?),
         })
     }
 

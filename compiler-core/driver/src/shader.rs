@@ -2,17 +2,15 @@
 //!
 //! The emitter is large, so only a `Session` refers to it. The browser's core has none, and so does not link it.
 
-use std::collections::BTreeMap;
-
 use davit_emit::shader;
 use davit_ir::Result;
 use davit_ir::dvm::Variant;
-use davit_ir::hal::PAGE_BYTES;
-use davit_ir::kernel::{Expr, Kernel, Statement, Value};
+use davit_ir::hal::{LONG_LOOPS, PAGE_BYTES};
+use davit_ir::kernel::Kernel;
 use davit_ir::machine::{Gpu, Machine, Shader};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Code, Target};
+use crate::{Backend, Code, Target, turns};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Language {
@@ -31,9 +29,6 @@ const PORTABLE: Shader = Shader {
 };
 
 const KEEPS_SPECIAL_VALUES: &str = "shaderSignedZeroInfNanPreserveFloat";
-
-/// After this many turns of a thread's loops, lavapipe cuts them all short, and reports nothing.
-const LONG_LOOPS: u64 = 65_535;
 
 pub(crate) fn targets() -> [Target; 4] {
     let backend = |language, shared_bytes, shader| {
@@ -74,7 +69,7 @@ impl Target {
             let other = if profile.special_values { format!("{KEEPS_SPECIAL_VALUES}64") } else { "shaderInt64".into() };
             requires.extend(["shaderFloat64".into(), other]);
         }
-        if kernels.iter().any(|kernel| turns(&kernel.body, &mut BTreeMap::new()) >= LONG_LOOPS) {
+        if kernels.iter().any(|kernel| turns::of(kernel).fixed() >= Some(LONG_LOOPS)) {
             requires.push("longLoops".into());
         }
         requires
@@ -88,27 +83,10 @@ pub fn finish_shaders(mut variant: Variant<Code>, target: &Target) -> Result<Var
     };
     let profile = machine.shader().expect("a shader target has shaders");
     variant.requires = target.requires_for(kernels);
+    turns::note_open(&mut variant.program, kernels);
     variant.executable = Code::Executable(match language {
         Language::Spirv => shader::spirv(kernels, &profile)?,
         Language::Wgsl => shader::wgsl(kernels)?.into_bytes(),
     });
     Ok(variant)
-}
-
-/// About how many turns a thread's loops take in all. Those with no constant count are short.
-fn turns(block: &[Statement], constants: &mut BTreeMap<Value, u64>) -> u64 {
-    const SHORT: u64 = 16;
-    let of = |statement: &Statement| match statement {
-        Statement::Let(value, Expr::Constant(scalar)) => {
-            constants.insert(*value, scalar.bits());
-            0
-        }
-        Statement::For { count, body, .. } => {
-            turns(body, constants).saturating_add(1).saturating_mul(constants.get(count).copied().unwrap_or(SHORT))
-        }
-        Statement::While { .. } => 1,
-        Statement::If { body, .. } => turns(body, constants),
-        _ => 0,
-    };
-    block.iter().map(of).fold(0, u64::saturating_add)
 }

@@ -1,10 +1,10 @@
-//! Decides what each input of an entry point is: a weight, or a parameter of one fixed shape.
+//! Decides what each input of an entry point is: a weight, or a parameter whose extents may be open.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::text::{join, list, option};
-use davit_ir::{Constant, Diagnostic, Element, Location, ModelType, Result, Sources, TensorType, ensure};
+use davit_ir::text::{list, option};
+use davit_ir::{Constant, Diagnostic, Element, Extent, Location, ModelType, Result, Sources, TensorType, ensure};
 
 use crate::data::load_if_scalar;
 use crate::declared::Declared;
@@ -19,10 +19,28 @@ pub struct Input<'a> {
     pub location: Location,
 }
 
+impl Input<'_> {
+    /// The axes whose extents the model does not give.
+    pub fn open_axes(&self) -> impl Iterator<Item = usize> {
+        self.ty.extents.iter().flatten().enumerate().filter(|(_, extent)| extent.is_none()).map(|(axis, _)| axis)
+    }
+
+    /// What a request may call an axis: by its place, and by the model's name for it.
+    pub fn names(&self, axis: usize) -> Vec<String> {
+        let own = self.dims.get(axis).copied().flatten().map(String::from);
+        [format!("{}.{axis}", self.name)].into_iter().chain(own).collect()
+    }
+
+    /// What messages call an axis.
+    pub fn label(&self, axis: usize) -> String {
+        self.names(axis).into_iter().rfind(|name| name != "?").unwrap_or_default()
+    }
+}
+
 pub enum Binding<'r> {
     Weight(&'r Weight),
     /// As it is stored.
-    Parameter(TensorType),
+    Parameter(TensorType<Extent>),
 }
 
 impl Weight {
@@ -65,7 +83,7 @@ impl<'r> Binder<'r> {
         let (weights, entries) = self.choose(inputs)?;
         let binding = |((input, weight), ty): ((&Input, &Option<Place>), &Declared)| match *weight {
             Some((file, tensor)) => Ok(Binding::Weight(&self.request.weights[file].tensors[tensor])),
-            None => parameter(input, ty).map_err(|error| error.at(input.location)),
+            None => parameter(self.request, input, ty).map_err(|error| error.at(input.location)),
         };
         entries.iter().map(|types| inputs.iter().zip(&weights).zip(types).map(binding).collect()).collect()
     }
@@ -198,20 +216,13 @@ fn given_shapes<'r>(
     free.zip(unnamed).chain(named.clone()).collect()
 }
 
-fn parameter<'r>(Input { name, dims, .. }: &Input, ty: &Declared) -> Result<Binding<'r>> {
-    if let Some(shape) = ty.shape() {
-        return Ok(Binding::Parameter(ModelType { element: ty.element, shape }.storage()));
-    }
-    let open = ty.extents.iter().flatten().zip(dims).filter(|(extent, _)| extent.is_none());
-    let free: Option<BTreeSet<&str>> = open.map(|(_, dim)| dim.filter(|&dim| dim != "?")).collect();
-    if let Some(free) = free.filter(|free| !free.is_empty()) {
-        let message = format!("the input `{name}` has the free dimensions {}", few(free.iter()));
-        let example = join(free.iter().map(|dim| option("--dim", dim, "1")), " ");
-        return Err(Diagnostic::invalid(message).help(format!("give their extents, as in `{example}`")));
-    }
-    let example = join(ty.extents.iter().flatten().map(|extent| extent.unwrap_or(1)), "x");
-    Err(Diagnostic::invalid(format!("the input `{name}` is {ty}, which has unknown dimensions"))
-        .help(format!("give its shape, as in `{}`", option("--shape", name, &example))))
+fn parameter<'r>(request: &Request, input: &Input, ty: &Declared) -> Result<Binding<'r>> {
+    let Some(chosen) = &ty.extents else {
+        return Err(Diagnostic::unsupported(format!("the input `{}` is {ty}, whose rank is unknown", input.name))
+            .help(format!("give its shape, as in `{}`", option("--shape", &input.name, "2x3"))));
+    };
+    let shape = chosen.iter().enumerate().map(|(axis, &extent)| extents::bounded(request, input, axis, extent));
+    Ok(Binding::Parameter(ModelType { element: ty.element, shape: shape.collect::<Result<_>>()? }.storage()))
 }
 
 /// The [`positions`](davit_ir::Signature::positions) of the inputs that are parameters.

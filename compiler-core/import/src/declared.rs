@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use davit_ir::{DType, Element, TensorType};
+use davit_ir::{DType, Element, Size, TensorType};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -53,9 +53,11 @@ impl Declared {
             && extents.iter().zip(shape).all(|(known, &n)| known.is_none_or(|known| known == n))
     }
 
-    /// Whether a value of this type can be a part.
+    /// Whether a value of this type can be a part, in some call.
     pub fn admits(&self, ty: &TensorType) -> bool {
-        self.dtype() == ty.dtype && self.admits_shape(&ty.shape)
+        let fits = |(known, extent): (&Option<u64>, &Size)| known.is_none_or(|known| !extent.is_never(known));
+        let has_shape = |extents: &Vec<_>| extents.len() == ty.rank() && extents.iter().zip(&ty.shape).all(fits);
+        self.dtype() == ty.dtype && self.extents.as_ref().is_none_or(has_shape)
     }
 }
 

@@ -2,11 +2,13 @@
 //!
 //! A request may ask for several entry points: a list of extents for a dimension makes one for each, and so does giving
 //! an input's shape several times. A dimension's name is only a hint, since files reuse names for extents that differ.
+//! What nothing fixes stays open, within the request's bounds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_ir::text::list;
-use davit_ir::{Diagnostic, Result, ensure};
+use davit_ir::size::MAX_OPEN;
+use davit_ir::text::{join, list, option};
+use davit_ir::{Diagnostic, Extent, OpenExtent, Result, Size, ensure};
 
 use crate::Request;
 use crate::bind::{Input, few};
@@ -55,8 +57,8 @@ fn add<T: PartialEq>(entries: &mut Vec<T>, entry: T) -> Result<()> {
 /// `ty`, with the extents of the input's dimensions that have these names.
 fn named(input: &Input, ty: &Declared, extents: &Named) -> Declared {
     let mut ty = ty.clone();
-    for (extent, name) in ty.extents.iter_mut().flatten().zip(&input.dims) {
-        *extent = extent.or_else(|| extents.get((*name)?).copied());
+    for (axis, extent) in ty.extents.iter_mut().flatten().enumerate() {
+        *extent = extent.or_else(|| input.names(axis).iter().find_map(|name| extents.get(&name[..]).copied()));
     }
     ty
 }
@@ -96,8 +98,8 @@ fn hints<'a>(inputs: &[Input<'a>], shapes: &Shapes) -> Named<'a> {
 /// Every combination of the extents that are asked for. Two lists for one name are one list.
 fn combinations<'r>(request: &'r Request, inputs: &[Input]) -> Result<Vec<Named<'r>>> {
     let (mut choices, mut done) = (vec![Named::new()], BTreeSet::new());
-    let is_known = |name: &str| inputs.iter().any(|input| input.dims.contains(&Some(name)));
-    for (name, _) in request.dims.iter().filter(|(name, _)| is_known(name) && done.insert(name.clone())) {
+    let known = names(inputs);
+    for (name, _) in request.dims.iter().filter(|(name, _)| known.contains(name) && done.insert(name.clone())) {
         let extents = request.dims.iter().filter(|(other, _)| other == name).flat_map(|(_, extents)| extents);
         let mut next = Vec::new();
         for (mut choice, &extent) in choices.iter().flat_map(|choice| extents.clone().map(|n| (choice.clone(), n))) {
@@ -110,10 +112,53 @@ fn combinations<'r>(request: &'r Request, inputs: &[Input]) -> Result<Vec<Named<
     Ok(choices)
 }
 
-/// Refuses an extent for a dimension that no input has.
+/// Every name of an open axis of these inputs.
+pub fn names(inputs: &[Input]) -> BTreeSet<String> {
+    inputs.iter().flat_map(|input| input.open_axes().flat_map(|axis| input.names(axis))).collect()
+}
+
+/// Refuses an extent or bounds for a dimension that no input has.
 pub fn check_names(request: &Request, inputs: &[Input]) -> Result<()> {
-    let known: BTreeSet<&str> = inputs.iter().flat_map(|input| input.dims.iter().flatten().copied()).collect();
-    let Some((name, _)) = request.dims.iter().find(|(name, _)| !known.contains(&name[..])) else { return Ok(()) };
-    let help = format!("its named dimensions are {}", few(known.iter()));
+    let (known, bounded) = (names(inputs), request.bounds.iter().map(|(name, ..)| name));
+    let Some(name) = request.dims.iter().map(|(name, _)| name).chain(bounded).find(|name| !known.contains(*name))
+    else {
+        return Ok(());
+    };
+    let labels = BTreeSet::from_iter(inputs.iter().flat_map(|input| input.open_axes().map(|axis| input.label(axis))));
+    let help = format!("its named dimensions are {}", few(labels.iter()));
     Err(Diagnostic::invalid(format!("the model has no dimension `{name}`")).help(help))
+}
+
+/// An axis of an input, within all the bounds that the request has for it. It stays open unless it is `chosen`.
+pub fn bounded(request: &Request, input: &Input, axis: usize, chosen: Option<u64>) -> Result<Extent> {
+    let (names, name) =
+        (if input.open_axes().any(|open| open == axis) { input.names(axis) } else { Vec::new() }, input.label(axis));
+    let bounds = request.bounds.iter().filter(|(name, ..)| names.contains(name));
+    let (min, max) = bounds.fold((0, u64::MAX), |(min, max), &(_, low, high)| (min.max(low), max.min(high)));
+    ensure!(min <= max, "the bounds of the dimension `{name}` leave it no extent");
+    if let Some(extent) = chosen.or((min == max).then_some(min)) {
+        let input = &input.name;
+        ensure!(
+            (min..=max).contains(&extent),
+            "the dimension `{name}` of the input `{input}` is {extent}, outside its bounds {min}..{max}"
+        );
+        return Ok(Extent::Fixed(extent));
+    }
+    if min > MAX_OPEN {
+        return Err(Diagnostic::limit(format!("the open dimension `{name}` exceeds the limit of {MAX_OPEN}")));
+    }
+    Ok(Extent::Open(OpenExtent { name, min, max: max.min(MAX_OPEN) }))
+}
+
+/// Says that an op cannot be built while these sizes are open, and how to fix them.
+pub fn refusal(message: String, sizes: &[Size]) -> Diagnostic {
+    let labels = BTreeSet::from_iter(sizes.iter().flat_map(|size| size.symbols()).map(|symbol| &symbol.label));
+    let example = join(labels.iter().map(|label| option("--dim", label, "N")), " ");
+    Diagnostic::unsupported(message).help(format!("give the extents that it depends on, as in `{example}`"))
+}
+
+/// A size that an op needs as a number. `what` names it for the error.
+pub fn fixed(size: Size, what: &str) -> Result<u64> {
+    ensure!(!size.is_below(0), "{what} cannot be {size}");
+    size.fixed().ok_or_else(|| refusal(format!("{what} must be known when compiling, but is {size}"), &[size]))
 }

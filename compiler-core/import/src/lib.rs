@@ -1,5 +1,5 @@
-//! Turns a model's file into a tensor program: specialized to its input shapes, with its weights bound and its calls
-//! inlined.
+//! Turns a model's file into a tensor program: with its weights bound, its calls inlined, and the extents that the
+//! request does not fix left open.
 //!
 //! `stablehlo` and `onnx` each read their format. `bind` and `decompose` know no format, and serve every importer.
 

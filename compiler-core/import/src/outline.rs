@@ -35,7 +35,7 @@ pub struct OpenType {
 }
 
 impl Outline {
-    /// Whether the shape of some input is still to be chosen.
+    /// Whether the shape of some input is open.
     pub fn is_open(&self) -> bool {
         self.inputs.iter().any(OpenPort::is_open)
     }

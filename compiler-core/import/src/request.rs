@@ -4,7 +4,7 @@ use davit_ir::tensor::{Builder, Program};
 use davit_ir::{Constant, Element, SourceId};
 use serde::{Deserialize, Serialize};
 
-/// A model, and how to specialize it. Wherever an input is named, `argN` is the Nth, bound ones counted.
+/// A model, and how far to specialize it. Wherever an input is named, `argN` is the Nth, bound ones counted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub source: SourceId,
@@ -14,8 +14,11 @@ pub struct Request {
     pub entries: Vec<String>,
     /// The whole shapes of inputs, by name.
     pub shapes: Vec<(String, Vec<u64>)>,
-    /// The extents of named dimensions.
+    /// The extents of named dimensions. Axis 2 of the input `x` also has the name `x.2`.
     pub dims: Vec<(String, Vec<u64>)>,
+    /// The least and the greatest extent of named dimensions that stay open.
+    #[serde(default)]
+    pub bounds: Vec<(String, u64, u64)>,
     /// The inputs that the model is about to run on. They only decide dimensions that are still unknown.
     pub given: Vec<GivenInput>,
     pub weights: Vec<WeightFile>,
@@ -35,8 +38,8 @@ pub struct Source {
 impl Request {
     /// Asks for the model as it stands.
     pub fn new(source: SourceId, length: u64) -> Request {
-        let (entries, shapes, dims, given, weights, external) = Default::default();
-        Request { source, length, entries, shapes, dims, given, weights, external }
+        let (entries, shapes, dims, bounds, given, weights, external) = Default::default();
+        Request { source, length, entries, shapes, dims, bounds, given, weights, external }
     }
 }
 

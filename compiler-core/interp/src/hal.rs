@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use davit_ir::hal::{Command, Function, Pool, Program, Slot};
+use davit_ir::hal::{Call, Command, Function, Pool, Program, Slot, blame_shapes};
 use davit_ir::kernel::Kernel;
 use davit_ir::scalar::Scalar;
-use davit_ir::{DType, Diagnostic, Port, Result, Signature};
+use davit_ir::{DType, Diagnostic, FixedType, Result, Signature};
 
 use crate::kernel::{Bytes, dispatch};
 
@@ -18,28 +18,34 @@ pub fn run(
     (program, kernels): (&Program, &[Kernel]),
     (entry, signature): (usize, &Signature),
     constants: &[&[u8]],
+    shapes: &[&[u64]],
     inputs: &[&[u8]],
-) -> Result<Vec<Vec<u8>>> {
-    let sizes = [program.state_bytes, program.initializer.arena_bytes, program.entries[entry].arena_bytes];
-    let bytes = signature.outputs.iter().map(|port| port.ty.bytes()).chain(sizes).fold(0, u64::saturating_add);
+) -> Result<Vec<(FixedType, Vec<u8>)>> {
+    let lengths: Vec<u64> = constants.iter().map(|constant| constant.len() as u64).collect();
+    let Call { outputs, function, .. } = program.call(entry, signature, shapes, &lengths)?;
+    let sizes = [program.state_bytes, program.initializer.arena_bytes, function.arena_bytes, function.scratch_bytes];
+    let bytes = outputs.iter().map(FixedType::bytes).chain(sizes).fold(0, u64::saturating_add);
     if bytes > MAX_BYTES {
-        return Err(Diagnostic::limit(format!("the program needs {bytes} bytes, and the VM's limit is {MAX_BYTES}")));
+        let reason = format!("the program needs {bytes} bytes, and the VM's limit is {MAX_BYTES}");
+        return Err(blame_shapes(Diagnostic::limit(reason), signature, shapes));
     }
     let mut pools = BTreeMap::from([(Pool::State, Bytes::filled(&vec![0; program.state_bytes as usize]))]);
     pools.extend((0..).map(Pool::Constant).zip(constants.iter().map(|bytes| Bytes::filled(bytes))));
     pools.extend((0..).map(Pool::Input).zip(inputs.iter().map(|bytes| Bytes::filled(bytes))));
-    pools.extend((0..).map(Pool::Output).zip(signature.outputs.iter().map(|port| Bytes::blank(port.ty.bytes()))));
-    let mut vm = Vm { kernels, aliases: &signature.aliases, pools };
+    pools.extend((0..).map(Pool::Output).zip(outputs.iter().map(|ty| Bytes::blank(ty.bytes()))));
+    let mut vm = Vm { program, kernels, aliases: &signature.aliases, pools };
     vm.call(&program.initializer)?;
-    vm.call(&program.entries[entry])?;
-    let output = |(number, port): (u32, &Port)| {
-        vm.observe(Slot { pool: Pool::Output(number), offset: 0, bytes: port.ty.bytes() })
+    vm.call(&function)?;
+    let output = |(number, ty): (u32, FixedType)| {
+        vm.observe(Slot { pool: Pool::Output(number), offset: 0, bytes: ty.bytes() }).map(|bytes| (ty, bytes))
     };
-    (0..).zip(&signature.outputs).map(output).collect()
+    (0..).zip(outputs).map(output).collect()
 }
 
 struct Vm<'a> {
+    program: &'a Program,
     kernels: &'a [Kernel],
+
     aliases: &'a [(u32, u32)],
     pools: BTreeMap<Pool, Bytes>,
 }
@@ -79,9 +85,12 @@ impl Vm<'_> {
         while let Some(command) = function.commands.get(next) {
             next += 1;
             match command {
-                Command::Dispatch { kernel, bindings, .. } => {
+                Command::Dispatch { kernel, bindings, tiles, .. } => {
+                    let (launch, kernel) = (&self.program.kernels[*kernel as usize], &self.kernels[*kernel as usize]);
+                    let Some(tiles @ 1..) = tiles.or(launch.tiles) else { continue };
+                    let scratch = launch.scratch_bytes.max(function.scratch_bytes);
                     let copies = bindings.iter().map(|&slot| self.get(slot)).collect();
-                    let results = dispatch(&self.kernels[*kernel as usize], copies)?;
+                    let results = dispatch(kernel, tiles, scratch, copies)?;
                     bindings.iter().zip(&results).for_each(|(&slot, result)| self.set(slot, result));
                 }
                 Command::Copy { from, to } => {
@@ -98,6 +107,12 @@ impl Vm<'_> {
                     taken.extend((choice.bits() != 0).then_some((next, so_far + 1)));
                     next = targets[(choice.bits() as usize).min(targets.len() - 1)] as usize;
                 }
+                Command::Write { to, values } => {
+                    let words: Vec<u8> = values.iter().flat_map(|&value| (value as u32).to_le_bytes()).collect();
+                    self.set(*to, &Bytes::filled(&words));
+                }
+                Command::Fail(message) => return Err(Diagnostic::invalid(message)),
+                Command::Require(_) => unreachable!("a verified function has no requirement"),
                 Command::Jump(target) => next = *target as usize,
                 Command::Release(number) => _ = self.pools.remove(&Pool::Constant(*number)),
             }

@@ -6,38 +6,46 @@
 pub mod hal;
 pub mod kernel;
 mod ops;
+mod shapes;
 mod tensor;
 
+use davit_ir::hal::blame_shapes;
 use davit_ir::tensor::{Block, Function, Node, Op, Program, Value};
-use davit_ir::{Diagnostic, Result, TensorType, ensure};
+use davit_ir::{Diagnostic, FixedType, Result, ensure};
+use shapes::{Closed, extents, fixed};
 use tensor::Tensor;
 
 /// Runs one function of a verified program. `constants` holds the bytes of each of [`Program::constants`].
-pub fn run(program: &Program, entry: usize, constants: &[&[u8]], inputs: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+///
+/// `shapes` are those of the inputs, as they lie in memory.
+pub fn run(
+    program: &Program,
+    entry: usize,
+    constants: &[&[u8]],
+    shapes: &[&[u64]],
+    inputs: &[&[u8]],
+) -> Result<Vec<(FixedType, Vec<u8>)>> {
     let function = program.functions.get(entry);
     let function = function.ok_or_else(|| Diagnostic::invalid(format!("the program has no entry point {entry}")))?;
-    let constants = borrow("constant", program.constants.iter().map(|constant| &constant.ty), constants)?;
-    let inputs = borrow("input", function.signature.inputs.iter().map(|port| &port.ty), inputs)?;
-
-    let mut frame = Frame { function, constants, values: vec![None; function.types.len()] };
-    frame.set(&function.body.params, inputs);
-    for (node, dead) in function.body.nodes.iter().zip(deaths(function)) {
-        frame.node(node)?;
-        dead.iter().for_each(|value| frame.values[value.index()] = None);
-    }
-    frame.get(&function.body.results).iter().map(Tensor::to_bytes).collect()
+    let closed = shapes::check(function, shapes)?;
+    let function @ Function { signature, body, .. } = &function.at(shapes);
+    let constants = borrow("constant", program.constants.iter().map(|constant| constant.ty.clone()), constants)?;
+    let inputs = borrow("input", body.params.iter().map(|&param| fixed(function.ty(param))), inputs)?;
+    let mut frame = Frame { function, closed, constants, values: vec![None; function.types.len()] };
+    frame.set(&body.params, inputs);
+    frame.finish().map_err(|error| blame_shapes(error, signature, shapes))
 }
 
 fn borrow<'a>(
     kind: &str,
-    types: impl ExactSizeIterator<Item = &'a TensorType>,
+    types: impl ExactSizeIterator<Item = FixedType>,
     data: &[&'a [u8]],
 ) -> Result<Vec<Tensor<'a>>> {
     ensure!(types.len() == data.len(), "the program takes {} {kind}s, not {}", types.len(), data.len());
     let tensors = types.zip(data).enumerate().map(|(number, (ty, &bytes))| {
         let size = ty.bytes();
         ensure!(bytes.len() as u64 == size, "{kind} {number} is {ty}, which takes {size} bytes, not {}", bytes.len());
-        Ok(Tensor::new(ty, bytes.into()))
+        Ok(Tensor::new(&ty, bytes.into()))
     });
     tensors.collect()
 }
@@ -63,12 +71,24 @@ fn deaths(function: &Function) -> Vec<Vec<Value>> {
 }
 
 struct Frame<'a> {
+    /// At the call's shapes.
     function: &'a Function,
+    closed: Closed,
     constants: Vec<Tensor<'a>>,
     values: Vec<Option<Tensor<'a>>>,
 }
 
 impl<'a> Frame<'a> {
+    /// Runs the function's body, whose parameters are set.
+    fn finish(mut self) -> Result<Vec<(FixedType, Vec<u8>)>> {
+        let body = &self.function.body;
+        for (node, dead) in body.nodes.iter().zip(deaths(self.function)) {
+            self.node(node)?;
+            dead.iter().for_each(|value| self.values[value.index()] = None);
+        }
+        self.get(&body.results).iter().map(|tensor| Ok((tensor.ty.clone(), tensor.to_bytes()?))).collect()
+    }
+
     fn get(&self, values: &[Value]) -> Vec<Tensor<'a>> {
         values
             .iter()
@@ -97,27 +117,33 @@ impl<'a> Frame<'a> {
                 state
             }
             Op::Case { branches } => {
-                let chosen = usize::try_from(operands[0].get(&[]).to_int()).unwrap_or(usize::MAX);
-                self.block(&branches[chosen.min(branches.len() - 1)], Vec::new())?
+                let chosen =
+                    usize::try_from(operands[0].get(&[]).to_int()).unwrap_or(usize::MAX).min(branches.len() - 1);
+                if let Some(error) = self.closed.remove(&(node.results.clone(), chosen)) {
+                    return Err(error);
+                }
+                self.block(&branches[chosen], Vec::new())?
             }
-            op => self.compute(op, &operands, self.function.ty(node.results[0])).map_err(|e| e.at(node.location))?,
+            op => self
+                .compute(op, &operands, &fixed(self.function.ty(node.results[0])))
+                .map_err(|e| e.at(node.location))?,
         };
         self.set(&node.results, results);
         Ok(())
     }
 
     /// Runs an op that has no blocks. `ty` is the type of its first result.
-    fn compute(&self, op: &Op, operands: &[Tensor<'a>], ty: &TensorType) -> Result<Vec<Tensor<'a>>> {
+    fn compute(&self, op: &Op, operands: &[Tensor<'a>], ty: &FixedType) -> Result<Vec<Tensor<'a>>> {
         let result = match op {
-            Op::Splat { value, shape } => Tensor::splat(*value, shape),
+            Op::Splat { value, .. } => Tensor::splat(*value, &ty.shape),
             Op::Constant(id) => self.constants[id.0 as usize].clone(),
             Op::Iota { index, .. } => ops::iota(index, ty)?,
             Op::Elementwise(op) => ops::elementwise(*op, operands, ty)?,
-            Op::View { map, shape } => ops::view(&operands[0], map, shape, &operands[1..])?,
+            Op::View { map, .. } => ops::view(&operands[0], map, &ty.shape, &operands[1..])?,
             Op::Pad(padding) => ops::pad(&operands[0], operands[1].get(&[]), padding, ty)?,
             Op::Concat { axis } => ops::concat(operands, *axis, ty)?,
             Op::Contract { lhs, rhs, depth, .. } => {
-                ops::contract([(&operands[0], lhs), (&operands[1], rhs)], depth, ty)?
+                ops::contract([(&operands[0], lhs), (&operands[1], rhs)], &extents(depth), ty)?
             }
             Op::Reduce { axes, combiner } => return ops::reduce(operands, *axes, combiner),
             Op::Scan { combiner } => return ops::scan(operands, combiner),

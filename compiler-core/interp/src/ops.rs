@@ -3,7 +3,7 @@
 use davit_ir::index::{Index, Name};
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::Padding;
-use davit_ir::{DType, Result, TensorType};
+use davit_ir::{DType, FixedType, Result};
 
 use crate::tensor::{Tensor, allocate, each_point};
 
@@ -24,14 +24,14 @@ fn set_all(tensors: &mut [Tensor], point: &[u64], values: impl IntoIterator<Item
 }
 
 fn zeros_like<'a>(tensors: &[Tensor], shape: &[u64]) -> Result<Vec<Tensor<'a>>> {
-    tensors.iter().map(|tensor| Tensor::zeros(&TensorType::new(tensor.ty.dtype, shape))).collect()
+    tensors.iter().map(|tensor| Tensor::zeros(&FixedType::new(tensor.ty.dtype, shape))).collect()
 }
 
-pub fn iota<'a>(index: &Index, ty: &TensorType) -> Result<Tensor<'a>> {
+pub fn iota<'a>(index: &Index, ty: &FixedType) -> Result<Tensor<'a>> {
     Tensor::from_fn(ty, |point| Scalar::int(ty.dtype, evaluate(index, point, &[]).into()))
 }
 
-pub fn elementwise<'a>(op: ScalarOp, operands: &[Tensor], ty: &TensorType) -> Result<Tensor<'a>> {
+pub fn elementwise<'a>(op: ScalarOp, operands: &[Tensor], ty: &FixedType) -> Result<Tensor<'a>> {
     let mut scalars = vec![Scalar::zero(ty.dtype); operands.len()];
     Tensor::from_fn(ty, |point| {
         scalars.iter_mut().zip(operands).for_each(|(scalar, operand)| *scalar = operand.get(point));
@@ -47,18 +47,19 @@ pub fn view<'a>(source: &Tensor<'a>, map: &[Index], shape: &[u64], starts: &[Ten
         return Ok(view);
     }
     let mut from = vec![0; map.len()];
-    Tensor::from_fn(&TensorType::new(source.ty.dtype, shape), |point| {
+    Tensor::from_fn(&FixedType::new(source.ty.dtype, shape), |point| {
         from.iter_mut().zip(map).for_each(|(coordinate, index)| *coordinate = evaluate(index, point, starts) as u64);
         source.get(&from)
     })
 }
 
-pub fn pad<'a>(source: &Tensor, fill: Scalar, padding: &[Padding], ty: &TensorType) -> Result<Tensor<'a>> {
+pub fn pad<'a>(source: &Tensor, fill: Scalar, padding: &[Padding], ty: &FixedType) -> Result<Tensor<'a>> {
     let mut result = Tensor::from_fn(ty, |_| fill)?;
     let mut to = vec![0; ty.rank()];
     each_point(&source.ty.shape, |point| {
-        let spread =
-            |(&at, pad): (&u64, &Padding)| i128::from(pad.low) + i128::from(at) * (i128::from(pad.interior) + 1);
+        let spread = |(&at, pad): (&u64, &Padding)| {
+            i128::from(pad.low.typical_int()) + i128::from(at) * (i128::from(pad.interior) + 1)
+        };
         if place(&mut to, point.iter().zip(padding).map(spread), &ty.shape) {
             result.set(&to, source.get(point));
         }
@@ -72,7 +73,7 @@ fn place(point: &mut [u64], coordinates: impl Iterator<Item = i128>, shape: &[u6
     point.iter().zip(shape).all(|(at, extent)| at < extent)
 }
 
-pub fn concat<'a>(parts: &[Tensor], axis: usize, ty: &TensorType) -> Result<Tensor<'a>> {
+pub fn concat<'a>(parts: &[Tensor], axis: usize, ty: &FixedType) -> Result<Tensor<'a>> {
     let mut result = Tensor::zeros(ty)?;
     let (mut to, mut start) = (vec![0; ty.rank()], 0);
     for part in parts {
@@ -141,7 +142,7 @@ pub fn scan<'a>(operands: &[Tensor], combiner: &Lambda) -> Result<Vec<Tensor<'a>
     Ok(results)
 }
 
-pub fn contract<'a>(operands: [(&Tensor, &[Index]); 2], depth: &[u64], ty: &TensorType) -> Result<Tensor<'a>> {
+pub fn contract<'a>(operands: [(&Tensor, &[Index]); 2], depth: &[u64], ty: &FixedType) -> Result<Tensor<'a>> {
     // The innermost loop runs along the last axis of the space, so there must be one.
     let space = [&ty.shape[..], if depth.is_empty() { &[1] } else { depth }].concat();
     let [lhs, rhs] = operands.map(|(operand, map)| view(operand, map, &space, &[]));
@@ -158,7 +159,7 @@ pub fn contract<'a>(operands: [(&Tensor, &[Index]); 2], depth: &[u64], ty: &Tens
 /// Sums the products of two tensors of one shape, over the axes that `ty` lacks.
 fn sum_products<'a, T: Copy + Default>(
     [lhs, rhs]: &[Tensor; 2],
-    ty: &TensorType,
+    ty: &FixedType,
     load: impl Fn(Scalar) -> T,
     step: impl Fn(T, T, T) -> T,
     finish: impl Fn(T) -> Scalar,

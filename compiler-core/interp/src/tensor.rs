@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use davit_ir::index::{Index, Name, strides};
 use davit_ir::scalar::Scalar;
-use davit_ir::{Diagnostic, Result, TensorType};
+use davit_ir::{Diagnostic, FixedType, Result};
 
 #[derive(Clone)]
 pub struct Tensor<'a> {
-    pub ty: TensorType,
+    pub ty: FixedType,
     /// Elements from the start of `bytes`.
     offset: i64,
     pub strides: Vec<i64>,
@@ -18,7 +18,7 @@ pub struct Tensor<'a> {
 
 impl<'a> Tensor<'a> {
     /// `bytes` holds the elements in row-major order.
-    pub fn new(ty: &TensorType, bytes: Cow<'a, [u8]>) -> Tensor<'a> {
+    pub fn new(ty: &FixedType, bytes: Cow<'a, [u8]>) -> Tensor<'a> {
         let strides = strides(&ty.shape).into_iter().map(|stride| stride as i64).collect();
         Tensor { ty: ty.clone(), offset: 0, strides, bytes: Rc::new(bytes) }
     }
@@ -26,14 +26,14 @@ impl<'a> Tensor<'a> {
     pub fn splat(value: Scalar, shape: &[u64]) -> Tensor<'a> {
         let mut bytes = vec![0; value.dtype().bytes() as usize];
         value.write(&mut bytes, 0);
-        Tensor { strides: vec![0; shape.len()], ..Tensor::new(&TensorType::new(value.dtype(), shape), bytes.into()) }
+        Tensor { strides: vec![0; shape.len()], ..Tensor::new(&FixedType::new(value.dtype(), shape), bytes.into()) }
     }
 
-    pub fn zeros(ty: &TensorType) -> Result<Tensor<'a>> {
+    pub fn zeros(ty: &FixedType) -> Result<Tensor<'a>> {
         Ok(Tensor::new(ty, allocate(ty.bytes(), ty)?.into()))
     }
 
-    pub fn from_fn(ty: &TensorType, element: impl FnMut(&[u64]) -> Scalar) -> Result<Tensor<'a>> {
+    pub fn from_fn(ty: &FixedType, element: impl FnMut(&[u64]) -> Scalar) -> Result<Tensor<'a>> {
         Ok(Tensor::new(ty, row_major(ty, element)?.into()))
     }
 
@@ -72,12 +72,16 @@ impl<'a> Tensor<'a> {
     /// The view through `map`, if strides can express it. `shape` is not empty, and `map` has no run-time values.
     pub fn strided(&self, map: &[Index], shape: &[u64]) -> Option<Tensor<'a>> {
         let stride = |axis: u32| -> Option<i64> {
-            map.iter().zip(&self.strides).map(|(index, stride)| Some(index.stride(Name::Axis(axis))? * stride)).sum()
+            map.iter()
+                .zip(&self.strides)
+                .map(|(index, stride)| Some(index.stride(Name::Axis(axis))?.as_int()? * stride))
+                .sum()
         };
         Some(Tensor {
-            ty: TensorType::new(self.ty.dtype, shape),
+            ty: FixedType::new(self.ty.dtype, shape),
             strides: (0..shape.len() as u32).map(stride).collect::<Option<_>>()?,
-            offset: self.position(&map.iter().map(|index| index.offset() as u64).collect::<Vec<_>>()) as i64,
+            offset: self.position(&map.iter().map(|index| index.offset().typical_int() as u64).collect::<Vec<_>>())
+                as i64,
             bytes: self.bytes.clone(),
         })
     }
@@ -102,7 +106,7 @@ pub fn each_point(shape: &[u64], mut visit: impl FnMut(&[u64])) {
     }
 }
 
-fn row_major(ty: &TensorType, mut element: impl FnMut(&[u64]) -> Scalar) -> Result<Vec<u8>> {
+fn row_major(ty: &FixedType, mut element: impl FnMut(&[u64]) -> Scalar) -> Result<Vec<u8>> {
     let mut bytes = allocate(ty.bytes(), ty)?;
     let mut position = 0;
     each_point(&ty.shape, |point| {
@@ -113,7 +117,7 @@ fn row_major(ty: &TensorType, mut element: impl FnMut(&[u64]) -> Scalar) -> Resu
 }
 
 /// Makes `count` items for work on a tensor of type `ty`, or says that they do not fit.
-pub fn allocate<T: Clone + Default>(count: u64, ty: &TensorType) -> Result<Vec<T>> {
+pub fn allocate<T: Clone + Default>(count: u64, ty: &FixedType) -> Result<Vec<T>> {
     let mut items = Vec::new();
     let count = usize::try_from(count).unwrap_or(usize::MAX);
     if items.try_reserve_exact(count).is_err() {

@@ -6,8 +6,8 @@ use davit_ir::{Fault, Result};
 /// Runs `body`, in which `%x` is one `f32`, and gives `%y`, whose type is `shape` and `f32`.
 fn run(body: &str, shape: &str, input: &[u8]) -> Result<Vec<f32>> {
     let text = format!("func \"f\"(%x \"x\": f32) -> (\"y\": {shape}f32) {{ {body} return %y }}");
-    let outputs = davit_interp::run(&parse(&text, Vec::new()).unwrap(), 0, &[], &[input])?;
-    Ok(outputs[0].as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+    let outputs = davit_interp::run(&parse(&text, Vec::new()).unwrap(), 0, &[], &[&[]], &[input])?;
+    Ok(outputs[0].1.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
 }
 
 #[test]

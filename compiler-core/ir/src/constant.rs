@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, TensorType};
+use crate::{FixedType, Result};
 
 /// A file or buffer that the host has opened for the compiler: the model, or a file of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub trait Sources {
 /// A tensor that is known when compiling: little-endian elements in row-major order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Constant {
-    pub ty: TensorType,
+    pub ty: FixedType,
     pub data: ConstantData,
 }
 

@@ -82,25 +82,25 @@ impl TryFrom<String> for Element {
 
 /// A tensor's type as the model and its user see it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ModelType {
+pub struct ModelType<E = u64> {
     #[serde(rename = "dtype")]
     pub element: Element,
-    pub shape: Vec<u64>,
+    pub shape: Vec<E>,
 }
 
-impl ModelType {
+impl<E: Clone + From<u64>> ModelType<E> {
     /// The type whose elements of this kind are stored as `ty`.
-    pub fn stored_as(element: Element, ty: &TensorType) -> ModelType {
+    pub fn stored_as(element: Element, ty: &TensorType<E>) -> ModelType<E> {
         ModelType { element, shape: ty.shape[..(ty.rank() + 1).saturating_sub(element.parts())].to_vec() }
     }
 
-    pub fn storage(&self) -> TensorType {
-        let parts = (self.element.parts() == 2).then_some(2);
-        TensorType { dtype: self.element.storage(), shape: self.shape.iter().copied().chain(parts).collect() }
+    pub fn storage(&self) -> TensorType<E> {
+        let parts = (self.element.parts() == 2).then(|| 2.into());
+        TensorType { dtype: self.element.storage(), shape: self.shape.iter().cloned().chain(parts).collect() }
     }
 }
 
-impl fmt::Display for ModelType {
+impl<E: fmt::Display> fmt::Display for ModelType<E> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.shape.iter().try_for_each(|extent| write!(f, "{extent}x"))?;
         self.element.fmt(f)

@@ -9,7 +9,7 @@
 //! | [`kernel`] | in which loops, tiles and vectors |
 //! | [`hal`] | in which memory, and in which order |
 //!
-//! They share element [`types`], [`scalar`] operations and [`index`] arithmetic.
+//! They share element [`types`], [`size`]s, [`scalar`] operations and [`index`] arithmetic.
 
 pub mod constant;
 pub mod diagnostic;
@@ -23,6 +23,7 @@ pub mod machine;
 pub mod minifloat;
 pub mod scalar;
 mod signature;
+pub mod size;
 pub mod tensor;
 pub mod text;
 pub mod types;
@@ -30,5 +31,6 @@ pub mod types;
 pub use constant::{Constant, ConstantData, Encoding, SourceId, Sources};
 pub use diagnostic::{Diagnostic, Fault, Location, Result};
 pub use element::{Element, ModelType};
-pub use signature::{Port, Signature};
-pub use types::{DType, TensorType};
+pub use signature::{Extent, OpenExtent, Port, Signature};
+pub use size::Size;
+pub use types::{DType, FixedType, TensorType};

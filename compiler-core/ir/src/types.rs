@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Size;
+
 /// The type of one element. In memory a `Bool` is a byte that holds 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,40 +105,79 @@ impl fmt::Display for DType {
     }
 }
 
-/// A statically shaped tensor. Outside a module its elements lie in row-major order.
+/// A tensor's type, whose extents are `E`. Outside a module its elements lie in row-major order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TensorType {
+pub struct TensorType<E = Size> {
     pub dtype: DType,
-    pub shape: Vec<u64>,
+    pub shape: Vec<E>,
 }
 
-impl TensorType {
-    /// The most elements in a tensor. It leaves index arithmetic room in 64 bits.
-    pub const MAX_ELEMENTS: u64 = 1 << 48;
+/// That of a constant, or of a tensor in one call.
+pub type FixedType = TensorType<u64>;
 
-    pub fn new(dtype: DType, shape: &[u64]) -> TensorType {
+/// The most elements in a tensor. It leaves index arithmetic room in 64 bits.
+pub const MAX_ELEMENTS: u64 = 1 << 48;
+
+/// An extent that can be multiplied, saturating.
+pub trait Count: Copy + From<u64> {
+    fn times(self, other: Self) -> Self;
+}
+
+impl Count for u64 {
+    fn times(self, other: u64) -> u64 {
+        self.saturating_mul(other)
+    }
+}
+
+impl Count for Size {
+    fn times(self, other: Size) -> Size {
+        self * other
+    }
+}
+
+impl<E: Clone> TensorType<E> {
+    pub fn new(dtype: DType, shape: &[E]) -> TensorType<E> {
         TensorType { dtype, shape: shape.to_vec() }
     }
 
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
+}
 
-    pub fn elements(&self) -> u64 {
+impl<E: Count> TensorType<E> {
+    pub fn elements(&self) -> E {
         volume(&self.shape)
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.elements().saturating_mul(self.dtype.bytes())
+    pub fn bytes(&self) -> E {
+        self.elements().times(self.dtype.bytes().into())
     }
 }
 
-/// The product of `extents`, saturating.
-pub fn volume(extents: &[u64]) -> u64 {
-    extents.iter().fold(1, |product, &extent| product.saturating_mul(extent))
+impl TensorType {
+    pub fn is_open(&self) -> bool {
+        self.shape.iter().any(|extent| extent.is_open())
+    }
+
+    pub fn fixed(&self) -> Option<FixedType> {
+        Some(TensorType { dtype: self.dtype, shape: crate::size::fixed(&self.shape)? })
+    }
 }
 
-impl fmt::Display for TensorType {
+impl FixedType {
+    /// The same type, with sizes for its numbers.
+    pub fn sized(&self) -> TensorType {
+        TensorType { dtype: self.dtype, shape: Size::all(&self.shape) }
+    }
+}
+
+/// The product of `extents`.
+pub fn volume<E: Count>(extents: &[E]) -> E {
+    extents.iter().fold(1.into(), |product, &extent| product.times(extent))
+}
+
+impl<E: fmt::Display> fmt::Display for TensorType<E> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.shape.iter().try_for_each(|extent| write!(f, "{extent}x"))?;
         self.dtype.fmt(f)

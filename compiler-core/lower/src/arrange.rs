@@ -3,10 +3,10 @@
 //! A depthwise convolution's filters get their channels innermost. A statistic for each group of channels is
 //! repeated for each channel, so that a vector may span several groups. Needs the loops in their final order.
 
-use davit_ir::TensorType;
 use davit_ir::flow::{Access, Expr, Kind, Place, Stage};
 use davit_ir::index::{Atom, Index, Name, axes, linearize};
 use davit_ir::types::volume;
+use davit_ir::{Size, TensorType};
 
 use crate::graph::{Graph, INITIALIZER, StageId, access, axis, buffer_of, in_order};
 
@@ -41,10 +41,12 @@ fn arrange_filters(graph: &mut Graph, id: StageId) -> Option<()> {
     let (rank, space) = (stage.extents.len(), stage.space());
     let is_constant = |graph: &Graph, load: &Access| graph.buffer(buffer_of(load)).home == INITIALIZER;
     let is_deep = |load: &Access| load.index.uses_any(|name| matches!(name, Name::Axis(n) if n as usize >= rank));
-    let step = |load: &Access, number: usize| load.index.stride(axis(number)).map(i64::unsigned_abs);
+    let step = |load: &Access, number: usize| load.index.stride(axis(number)).map(Size::typical);
     let input = stage.loads().find(|load| !is_constant(graph, load) && is_deep(load))?;
-    let lane = (0..space.len()).filter(|&number| step(input, number) == Some(1)).max_by_key(|&number| space[number])?;
-    let extent = space[lane];
+    let lane = (0..space.len())
+        .filter(|&number| step(input, number) == Some(1))
+        .max_by_key(|&number| space[number].typical())?;
+    let extent = space[lane].fixed()?;
     change_loads(graph, &mut stage, |graph, load| {
         let strided = is_constant(graph, load) && is_deep(load) && step(load, lane) > Some(1);
         strided.then(|| in_panels(graph, id, load, (lane, extent), extent))?
@@ -62,19 +64,23 @@ pub fn in_panels(
     (lane, extent): (usize, u64),
     width: u64,
 ) -> Option<Access> {
-    let step = load.index.stride(axis(lane)).filter(|&step| step != 0)?;
+    let step = load
+        .index
+        .stride(axis(lane))
+        .filter(|&step| step != 0 && !load.index.is_open() && !load.index.range().1.is_open())?;
     let rest = load.index.with(axis(lane), &Index::default());
-    let mut digits: Vec<(Index, i64)> = rest.terms().iter().map(|(atom, weight)| (as_index(atom), *weight)).collect();
-    digits.sort_by_key(|(digit, weight)| (digit.vars()[0].name, std::cmp::Reverse(weight.abs())));
-    let counts: Vec<u64> = digits.iter().map(|(digit, _)| (digit.range().1 - digit.range().0 + 1) as u64).collect();
-    let (source, extents) = (&graph.buffer(buffer_of(load)).ty, [&counts[..], &[extent]].concat());
+    let mut digits: Vec<(Index, Size)> = rest.terms().iter().map(|(atom, weight)| (as_index(atom), *weight)).collect();
+    digits.sort_by_key(|(digit, weight)| (digit.vars()[0].name, std::cmp::Reverse(weight.typical())));
+    let counts: Vec<Size> = digits.iter().map(|(digit, _)| digit.range().1 - digit.range().0 + 1).collect();
+    let (source, extents) = (&graph.buffer(buffer_of(load)).ty, [&counts[..], &[extent.into()]].concat());
     if rest.uses_any(|name| matches!(name, Name::Value(_)))
         || !load.index.is_within(source.elements())
-        || volume(&extents) > 2 * source.elements()
+        || volume(&extents).is_open()
+        || !volume(&extents).is_at_most(source.elements() * 2)
     {
         return None;
     }
-    let shape = [&[extent.div_ceil(width)], &counts[..], &[width]].concat();
+    let shape = [&[extent.div_ceil(width).into()], &counts[..], &[width.into()]].concat();
     let place = |digits: &[Index], along: &Index| {
         linearize(&[&[along.quotient(width)], digits, &[along.remainder(width)]].concat(), &shape)
     };
@@ -92,31 +98,32 @@ pub fn in_panels(
 fn as_index(atom: &Atom) -> Index {
     match atom {
         Atom::Var(var) => Index::var(*var),
-        Atom::Div(dividend, divisor) => dividend.quotient(*divisor as u64),
-        Atom::Mod(dividend, divisor) => dividend.remainder(*divisor as u64),
+        Atom::Div(dividend, divisor) => dividend.quotient(divisor),
+        Atom::Mod(dividend, divisor) => dividend.remainder(divisor),
     }
 }
 
 /// Repeats what the stage reads once for each few steps of its innermost loop, so that those loads are contiguous.
 fn spread_statistics(graph: &mut Graph, id: StageId) -> Option<()> {
     let stage = graph.stage(id).clone();
-    let mut long = (0..stage.extents.len()).rev().filter(|&number| stage.extents[number] > 1);
-    let (inner, outer, points) = (long.next()?, long.next(), stage.points());
+    let mut long = (0..stage.extents.len()).rev().filter(|&number| stage.extents[number] != 1);
+    let (inner, outer, points) = (long.next()?, long.next(), stage.points().typical());
     let along = Index::axis(inner, stage.extents[inner]);
     let strides = |access: &Access| Some([access.index.stride(axis(outer?))?, access.index.stride(axis(inner))?]);
     // For how many steps a load stays on one element, and which of those steps a point is.
     let repeats = |graph: &Graph, load: &Access| {
         let divided = load.index.terms().iter().find_map(|(atom, weight)| match atom {
-            Atom::Div(dividend, count) if *dividend == along && *weight == 1 => Some(*count as u64),
+            Atom::Div(dividend, count) if *dividend == along && *weight == 1 => Some(*count),
             _ => None,
         });
-        let count = divided.or((strides(load) == Some([1, 0])).then_some(stage.extents[inner]))?;
+        let count =
+            divided.or((strides(load) == Some([Size::ONE, Size::ZERO])).then_some(stage.extents[inner]))?.fixed()?;
         let buffer = graph.buffer(buffer_of(load));
-        let small = buffer.ty.elements().saturating_mul(count * LEAST_READS) <= points && !buffer.rewritten;
+        let small = buffer.ty.elements().typical().saturating_mul(count * LEAST_READS) <= points && !buffer.rewritten;
         (small && count < SHORT_AXIS).then(|| (count, along.remainder(count)))
     };
     // An axis of its own is worth removing only if that makes one loop of the two.
-    let is_run = |access: &Access| strides(access).is_some_and(|[a, b]| a == b * stage.extents[inner] as i64);
+    let is_run = |access: &Access| strides(access).is_some_and(|[a, b]| a == b * stage.extents[inner]);
     let joins = stage.accesses().all(|access| is_run(access) || repeats(graph, access).is_some())
         && stage.stores.iter().all(|store| is_run(&store.to));
     let mut changed = stage.clone();
@@ -124,7 +131,7 @@ fn spread_statistics(graph: &mut Graph, id: StageId) -> Option<()> {
         let (count, step) = repeats(graph, load).filter(|_| joins || strides(load).is_none())?;
         let source = graph.buffer(buffer_of(load));
         let block = if source.home == INITIALIZER { INITIALIZER } else { graph.stages[id].block };
-        let extents = [source.ty.elements(), count];
+        let extents = [source.ty.elements(), count.into()];
         let buffer = graph.add_buffer(TensorType::new(source.ty.dtype, &extents), Place::Temporary, block);
         let from = Access { memory: load.memory, index: Index::axis(0, extents[0]) };
         graph.add_copy(id, block, &extents, [from, access(buffer, in_order(&extents))]);

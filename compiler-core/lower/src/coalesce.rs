@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use davit_ir::flow::{BufferId, Place};
 use davit_ir::types::volume;
 
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, buffer_of, reads_where_it_stores};
+use crate::graph::{BlockId, Graph, Item, buffer_of, reads_where_it_stores};
 
 pub fn coalesce_copies(graph: &mut Graph) {
     // What the initializer makes is read elsewhere too, so its blocks tell nothing about last uses.
-    (0..graph.blocks.len()).filter(|&block| block != INITIALIZER).for_each(|block| coalesce(graph, block));
+    graph.inside_out().into_iter().rev().for_each(|block| coalesce(graph, block));
     graph.sweep();
 }
 
@@ -23,23 +23,23 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
         graph.touches(item, &mut |buffer| _ = touches.entry(graph.memory_of(buffer)).or_default().insert(position));
     }
     for (position, item) in items.iter().enumerate() {
-        let Item::Run(ids) = item else { continue };
-        let Some((from, to)) = graph.as_whole_copy(graph.stage(ids[0])) else { continue };
+        let Item::Stage(id) = *item else { continue };
+        let Some((from, to)) = graph.as_whole_copy(graph.stage(id)) else { continue };
         let source = graph.buffer(from);
         if from == to {
-            graph.remove(ids[0]);
+            graph.remove(id);
         } else if source.place == Place::Temporary && !source.steers && source.home == block {
             let (life, others) = (&touches[&from], &touches[&graph.memory_of(to)]);
             let birth = life.first().copied().unwrap_or(position);
             let harmless = |&at: &usize| at == birth && may_overwrite(graph, &items[birth], from, to);
             if life.last() == Some(&position) && others.range(birth..position).all(harmless) {
-                graph.remove(ids[0]);
+                graph.remove(id);
                 graph.redirect(from, to, Clone::clone);
                 graph.buffer_mut(to).rewritten = true;
-                if let Item::Run(first) = &items[birth]
-                    && graph.as_whole_copy(graph.stage(first[0])) == Some((to, to))
+                if let Item::Stage(first) = items[birth]
+                    && graph.as_whole_copy(graph.stage(first)) == Some((to, to))
                 {
-                    graph.remove(first[0]);
+                    graph.remove(first);
                 }
                 let mut life = touches.remove(&from).unwrap_or_default();
                 touches.entry(graph.memory_of(to)).or_default().append(&mut life);
@@ -50,8 +50,8 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
 
 /// Whether an item that writes `from` and reads `to` would still be right if the two were one.
 fn may_overwrite(graph: &Graph, item: &Item, from: BufferId, to: BufferId) -> bool {
-    let Item::Run(ids) = item else { return false };
-    let stage = graph.stage(ids[0]);
+    let Item::Stage(id) = *item else { return false };
+    let stage = graph.stage(id);
     let [store] = &stage.stores[..] else { return false };
     if buffer_of(&store.to) != from || graph.buffer(from).ty.elements() != volume(&stage.extents) {
         return false;

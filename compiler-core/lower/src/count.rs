@@ -6,23 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::flow::{BufferId, Dispatch, Expr, Kind, Memory, Part, Program, Step};
-use davit_ir::hal::{self, Command};
+
 use davit_ir::scalar::Scalar;
 
 /// The most steps that are followed in one function, which bounds the time that this takes.
 const BUDGET: u64 = 1 << 16;
 
-pub fn count_turns(flow: &Program, hal: &mut hal::Program) {
-    let functions = hal.entries.iter_mut().zip(&flow.entries).chain([(&mut hal.initializer, &flow.initializer)]);
-    for (function, steps) in functions {
-        let mut counter = Counter { flow, budget: BUDGET, found: Vec::new() };
-        counter.survey(steps, &mut Known::new());
-        let branches = function.commands.iter_mut().filter_map(|command| match command {
-            Command::Branch { turns, .. } => Some(turns),
-            _ => None,
-        });
-        branches.zip(counter.found).for_each(|(turns, found)| *turns = found);
-    }
+/// The turns of each such loop in a function, by its flag.
+pub fn count_turns(flow: &Program, steps: &[Step]) -> BTreeMap<BufferId, u64> {
+    let mut counter = Counter { flow, budget: BUDGET, found: BTreeMap::new() };
+    counter.survey(steps, &mut Known::new());
+    counter.found
 }
 
 /// The buffers that hold one known number.
@@ -31,8 +25,7 @@ type Known = BTreeMap<BufferId, Scalar>;
 struct Counter<'a> {
     flow: &'a Program,
     budget: u64,
-    /// For each loop and case, in the order of their branch commands.
-    found: Vec<Option<u64>>,
+    found: BTreeMap<BufferId, u64>,
 }
 
 impl<'a> Counter<'a> {
@@ -45,14 +38,13 @@ impl<'a> Counter<'a> {
                     self.effect(step).apply(known);
                     let mut inside = known.clone();
                     self.survey(test, &mut inside);
-                    let place = self.found.len();
-                    self.found.push(None);
+
                     // Inner loops turn most often, so they have the first call on the budget.
                     self.survey(body, &mut inside);
-                    self.found[place] = self.turns(test, *flag, body, before);
+                    let turns = self.turns(test, *flag, body, before);
+                    self.found.extend(turns.map(|turns| (*flag, turns)));
                 }
                 Step::Case { branches, .. } => {
-                    self.found.push(None);
                     branches.iter().for_each(|branch| self.survey(branch, &mut known.clone()));
                     self.effect(step).apply(known);
                 }
@@ -80,7 +72,7 @@ impl<'a> Counter<'a> {
                 Effect::Call(self.flow, &self.flow.dispatches[*dispatch as usize], bindings)
             }
             &Step::Copy { from, to } => Effect::Copy { from, to },
-            Step::While { .. } | Step::Case { .. } => Effect::Forget(self.written(step)),
+            Step::While { .. } | Step::Case { .. } | Step::Require(_) => Effect::Forget(self.written(step)),
         }
     }
 
@@ -97,6 +89,7 @@ impl<'a> Counter<'a> {
                         }
                     }
                 }
+                Step::Require(_) => {}
                 Step::Copy { to, .. } => _ = written.insert(*to),
                 Step::While { test, body, .. } => steps.extend(test.iter().chain(body)),
                 Step::Case { branches, .. } => steps.extend(branches.iter().flatten()),

@@ -3,13 +3,14 @@
 //! A convolution's input is then born inside its zero border, the parts of a concatenation inside the whole, and
 //! a result inside the caller's memory, even when other stages read them too.
 
+use davit_ir::Size;
 use davit_ir::flow::Place;
 use davit_ir::index::delinearize;
 
 use crate::graph::{Graph, StageId, as_copy, axis, buffer_of, in_order};
 
 pub fn embed_temporaries(graph: &mut Graph) {
-    for id in 0..graph.stages.len() {
+    for id in graph.stages.ids() {
         if can_embed(graph, id) {
             let copy = graph.remove(id);
             let (from, to) = as_copy(&copy).expect("only a copy is embedded");
@@ -35,8 +36,8 @@ fn can_embed(graph: &Graph, id: StageId) -> bool {
     let (source, target) = (graph.buffer(buffer_of(from)), graph.buffer(buffer_of(to)));
     let whole = from.index == in_order(&stage.extents) && source.ty.elements() == stage.points();
     // Readers would lose their contiguous vectors if the innermost axis were spread out.
-    let innermost = stage.extents.iter().rposition(|&extent| extent > 1);
-    let contiguous = innermost.is_none_or(|number| to.index.stride(axis(number)) == Some(1));
+    let innermost = stage.extents.iter().rposition(|&extent| extent.typical() > 1);
+    let contiguous = innermost.is_none_or(|number| to.index.stride(axis(number)) == Some(Size::ONE));
     let movable = source.place == Place::Temporary && !source.steers && source.home == graph.stages[id].block;
     let reshapable = !source.fixed_layout || graph.as_whole_copy(stage).is_some();
     whole && contiguous && movable && reshapable && !target.rewritten

@@ -3,6 +3,7 @@
 //! This gives a contraction its bias, activation and residual, and folds a view into its producer's stores. The map
 //! must be the input's only reader, and read each element once. It then runs in the producer's iteration space.
 
+use davit_ir::Size;
 use davit_ir::flow::{Access, Expr, ExprId, Kind, Place, Stage};
 use davit_ir::index::{Atom, Index, Name};
 use davit_ir::types::volume;
@@ -11,7 +12,7 @@ use crate::fuse::STAGE_OPS;
 use crate::graph::{Graph, StageId, buffer_of};
 
 pub fn merge_epilogues(graph: &mut Graph) {
-    for id in 0..graph.stages.len() {
+    for id in graph.stages.ids() {
         let consumer = graph.stage(id);
         // The producer moves down to the map, so what it reads must not be overwritten there.
         let overwrites = |stage: &Stage| stage.stores.iter().any(|store| graph.buffer(buffer_of(&store.to)).rewritten);
@@ -60,46 +61,47 @@ fn merged(graph: &Graph, id: StageId, load: ExprId) -> Option<(StageId, Stage)> 
 /// Whether a large contraction would store one element at a time, having no axis with a run of neighbours.
 fn scatters(graph: &Graph, stage: &Stage) -> bool {
     const FEW: u64 = 4096;
-    let is_run = |(atom, weight): &(Atom, i64)| *weight == 1 && !matches!(atom, Atom::Div(..));
+    let is_run = |(atom, weight): &(Atom, Size)| *weight == 1 && !matches!(atom, Atom::Div(..));
     let scattered = |to: &Access| graph.buffer(buffer_of(to)).fixed_layout && !to.index.terms().iter().any(is_run);
     matches!(stage.kind, Kind::Contract(_))
-        && volume(&stage.extents) > FEW
+        && volume(&stage.extents).typical() > FEW
         && stage.stores.iter().any(|store| scattered(&store.to))
 }
 
 /// The point of `extents` at which `index` equals `position`, if the index only permutes the digits of the axes.
-pub fn invert(index: &Index, extents: &[u64], position: &Index) -> Option<Vec<Index>> {
-    let mut digits: Vec<&(Atom, i64)> = index.terms().iter().collect();
-    digits.sort_by_key(|&&(_, coefficient)| coefficient);
+pub fn invert(index: &Index, extents: &[Size], position: &Index) -> Option<Vec<Index>> {
+    let mut digits: Vec<&(Atom, Size)> = index.terms().iter().collect();
+    digits.sort_by_key(|&&(_, coefficient)| coefficient.typical_int());
     // For each axis, its digits as (weight, radix, value).
-    let mut parts: Vec<Vec<(u64, u64, Index)>> = vec![Vec::new(); extents.len()];
-    let mut expected = 1;
+    let mut parts: Vec<Vec<(Size, Size, Index)>> = vec![Vec::new(); extents.len()];
+    let mut expected = Size::ONE;
     for (atom, coefficient) in digits {
         let (number, weight) = digit(atom)?;
-        let radix = atom.range().1 as u64 + 1;
-        if *coefficient != expected as i64 || index.offset() != 0 {
+        let radix = atom.range().1 + 1;
+        if *coefficient != expected || index.offset() != 0 {
             return None;
         }
         parts[number].push((weight, radix, position.quotient(expected).remainder(radix)));
-        expected = expected.checked_mul(radix)?;
+        expected *= radix;
     }
-    let coordinate = |(mut digits, &extent): (Vec<(u64, u64, Index)>, &u64)| {
-        digits.sort();
-        let covered = digits.iter().try_fold(1, |next, &(weight, radix, _)| (weight == next).then_some(next * radix));
-        (covered == Some(extent)).then(|| digits.into_iter().map(|(weight, _, value)| value * weight as i64).sum())
+    let coordinate = |(mut digits, &extent): (Vec<(Size, Size, Index)>, &Size)| {
+        digits.sort_by_key(|(weight, ..)| weight.typical());
+        let covered =
+            digits.iter().try_fold(Size::ONE, |next, &(weight, radix, _)| (weight == next).then_some(next * radix));
+        (covered == Some(extent)).then(|| digits.into_iter().map(|(weight, _, value)| value * weight).sum())
     };
     parts.into_iter().zip(extents).map(coordinate).collect()
 }
 
 /// For `i`, `i/w`, `i%r` and `i/w%r`: the axis `i` and the digit's weight `w`.
-fn digit(atom: &Atom) -> Option<(usize, u64)> {
+fn digit(atom: &Atom) -> Option<(usize, Size)> {
     match atom {
         Atom::Var(var) => match var.name {
-            Name::Axis(number) => Some((number as usize, 1)),
+            Name::Axis(number) => Some((number as usize, Size::ONE)),
             Name::Value(_) => None,
         },
         Atom::Div(dividend, weight) => match dividend.sole_atom()? {
-            inner @ Atom::Var(_) => Some((digit(inner)?.0, *weight as u64)),
+            inner @ Atom::Var(_) => Some((digit(inner)?.0, *weight)),
             _ => None,
         },
         Atom::Mod(dividend, _) => dividend.sole_atom().filter(|inner| !matches!(inner, Atom::Mod(..))).and_then(digit),

@@ -4,15 +4,16 @@
 //! same grid point wrote. Softmax, layer norm and attention become one dispatch each this way. Stages too small to
 //! share between threads may join with no grid at all, and so may a whole loop of them.
 
+use davit_ir::Size;
 use std::collections::BTreeMap;
 
-use davit_ir::flow::{Access, BufferId, Contraction, Kind, Panels, Stage};
+use davit_ir::flow::{Access, BufferId, Contraction, Kind, Panels, Stage, Store};
 use davit_ir::index::{Index, delinearize};
 use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
 use crate::arrange::SHORT_AXIS;
-use crate::graph::{BlockId, Graph, Item, StageId, buffer_of};
+use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
 use crate::schedule::gpu::can_share_workgroup;
 
 /// The most stages in a dispatch. Longer ones are less likely to recur, and so to be compiled only once.
@@ -31,8 +32,7 @@ const GRID_POINTS: u64 = 8;
 const GRID_ROWS: u64 = 128;
 
 pub fn group_stages(graph: &mut Graph, machine: &Machine) {
-    // A loop's blocks have higher numbers than the one that holds it.
-    for block in (0..graph.blocks.len()).rev() {
+    for block in graph.inside_out().into_iter().chain([INITIALIZER]) {
         let mut items: Vec<Item> = Vec::new();
         // For each buffer, the last item to write it and the last to touch it. Nothing moves above `barrier`.
         let (mut written, mut touched) = (BTreeMap::<BufferId, usize>::new(), BTreeMap::<BufferId, usize>::new());
@@ -41,23 +41,23 @@ pub fn group_stages(graph: &mut Graph, machine: &Machine) {
             if let Item::While { test, body, serial, .. } = &mut item {
                 *serial = machine.gpu.is_none() && join_loop(graph, [*test, *body]).is_some();
             }
-            let Item::Run(ids) = &item else {
+            let Item::Stage(id) = item else {
                 items.push(item);
                 barrier = items.len();
                 continue;
             };
-            let (id, memory) = (ids[0], |access: &Access| graph.memory_of(buffer_of(access)));
+            let memory = |access: &Access| graph.memory_of(buffer_of(access));
             let reads: Vec<BufferId> = graph.stage(id).loads().map(memory).collect();
             let writes: Vec<BufferId> = graph.stage(id).stores.iter().map(|store| memory(&store.to)).collect();
             let after =
                 reads.iter().filter_map(|id| written.get(id)).chain(writes.iter().filter_map(|id| touched.get(id)));
             let joined = after.copied().max().filter(|&position| position >= barrier).filter(|&position| {
-                let Item::Run(members) = &mut items[position] else { return false };
+                let Item::Group(members) = &mut items[position] else { return false };
                 join(graph, machine, members, id)
             });
             let position = joined.unwrap_or_else(|| {
                 graph.stages[id].stage.grid = candidate_axes(graph.stage(id));
-                items.push(item);
+                items.push(Item::Group(vec![id]));
                 items.len() - 1
             });
             for &buffer in reads.iter().chain(&writes) {
@@ -73,7 +73,7 @@ pub fn group_stages(graph: &mut Graph, machine: &Machine) {
 fn join_loop(graph: &mut Graph, [test, body]: [BlockId; 2]) -> Option<()> {
     let members = [graph.stages_of(test)?, graph.stages_of(body)?].concat();
     let stages = || members.iter().map(|&id| graph.stage(id));
-    let work = |stage: &Stage| stage.points() / if matches!(stage.kind, Kind::Contract(_)) { 8 } else { 1 };
+    let work = |stage: &Stage| stage.points().typical() / if matches!(stage.kind, Kind::Contract(_)) { 8 } else { 1 };
     let short = stages().map(work).fold(0, u64::saturating_add) <= SERIAL_POINTS / 2;
     (short && members.len() <= LOOP_STAGES && !stages().any(|stage| writes_alias(graph, stage)))
         .then(|| members.iter().for_each(|&id| graph.stages[id].stage.grid.clear()))
@@ -91,7 +91,7 @@ fn candidate_axes(stage: &Stage) -> Vec<usize> {
         Kind::Scatter { .. } => 0,
         _ => stage.extents.len(),
     };
-    (0..count).filter(|&number| stage.extents[number] > 1).collect()
+    (0..count).filter(|&number| !stage.extents[number].is_at_most(1)).collect()
 }
 
 /// Adds the stage to the group if that pays, keeping only the grid axes that it can share.
@@ -110,10 +110,10 @@ fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: St
     // A small stage, such as one that fills a border, is no reason to cut a large one across its vectors.
     let (stage, own) = (graph.stage(id), &grids[members.len()]);
     let crosses = own.len() < candidate_axes(stage).len() && own.contains(&stage.extents.len().wrapping_sub(1));
-    let slight = members.iter().all(|&member| graph.stage(member).points() < stage.points() / 8);
+    let slight = members.iter().all(|&member| graph.stage(member).points().typical() < stage.points().typical() / 8);
     if !cached || (crosses && slight) || !all().zip(&grids).all(|(stage, grid)| suits(machine, stage, grid)) {
         let serial = all().all(|stage| !matches!(stage.kind, Kind::Contract(_)));
-        if !serial || all().map(Stage::points).fold(0, u64::saturating_add) > SERIAL_POINTS {
+        if !serial || all().map(serial_points).fold(0, u64::saturating_add) > SERIAL_POINTS {
             return false;
         }
         grids.iter_mut().for_each(Vec::clear);
@@ -126,17 +126,28 @@ fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: St
     true
 }
 
+/// What a stage adds to a group that one thread runs. An open one may be far larger than is typical, unless it only
+/// fills a border, which stays slight beside what it surrounds.
+fn serial_points(stage: &Stage) -> u64 {
+    match stage.points() {
+        points if !points.is_open() => points.typical(),
+        points if stage.loads().next().is_none() => points.typical() / 8,
+        points => points.typical().saturating_mul(16),
+    }
+}
+
 /// At most how many bytes of locals each point of the first member's `grid` would have, if one more stage joined.
 fn local_bytes(graph: &Graph, members: &[StageId], grid: &[usize]) -> u64 {
-    let points: u64 = grid.iter().map(|&number| graph.stage(members[0]).extents[number]).product();
-    let stores = members.iter().flat_map(|&member| &graph.stage(member).stores);
-    stores.map(|store| graph.buffer(buffer_of(&store.to)).ty.bytes().div_ceil(points)).fold(0, u64::saturating_add)
+    let points: Size = grid.iter().map(|&number| graph.stage(members[0]).extents[number]).product();
+    let each =
+        |store: &Store| graph.buffer(buffer_of(&store.to)).ty.bytes().div_ceil(points).fixed().unwrap_or(u64::MAX);
+    members.iter().flat_map(|&member| &graph.stage(member).stores).map(each).fold(0, u64::saturating_add)
 }
 
 fn packed_bytes(stage: &Stage) -> u64 {
     match &stage.kind {
         Kind::Contract(Contraction { rhs: Panels::Packed { .. }, dtype, .. }) => {
-            stage.points() / stage.extents[stage.extents.len() - 2] * dtype.bytes()
+            stage.points().typical() / stage.extents[stage.extents.len() - 2].typical() * dtype.bytes()
         }
         _ => 0,
     }
@@ -144,19 +155,23 @@ fn packed_bytes(stage: &Stage) -> u64 {
 
 /// Whether a stage runs about as well on this grid as alone, with a grid point's values in cache.
 fn suits(machine: &Machine, stage: &Stage, grid: &[usize]) -> bool {
-    let (rank, points) = (stage.extents.len(), grid.iter().map(|&number| stage.extents[number]).product::<u64>());
+    let (rank, points) =
+        (stage.extents.len(), grid.iter().map(|&number| stage.extents[number].typical()).product::<u64>());
     let cached = machine.l2_bytes / 16;
     let fits = match &stage.kind {
         // Each tile packs all of its products' right sides.
         Kind::Contract(Contraction { rhs: Panels::Loose(_), .. }) => {
-            let panels = volume(&stage.depth) * stage.extents[rank - 1];
+            let panels = (volume(&stage.depth) * stage.extents[rank - 1]).typical();
             let shared = points >= GRID_ROWS || panels <= cached / 8;
             candidate_axes(stage).len() == grid.len() && panels <= 2 * cached && shared
         }
-        Kind::Contract(_) => grid.contains(&(rank - 2)) && stage.extents[rank - 2] >= GRID_ROWS,
-        // A tile must then be a whole vector wide.
-        _ if rank > 0 && grid.contains(&(rank - 1)) && grid.len() < rank => stage.points() / points <= cached / 16,
-        _ => stage.points() / points <= cached && !is_strided(stage, grid),
+        Kind::Contract(_) => grid.contains(&(rank - 2)) && stage.extents[rank - 2].typical() >= GRID_ROWS,
+        // A tile must then be a whole vector wide, and has no room to grow.
+        _ if rank > 0 && grid.contains(&(rank - 1)) && grid.len() < rank => {
+            let shared: Size = grid.iter().map(|&number| stage.extents[number]).product();
+            (stage.points() / shared).fixed().is_some_and(|each| each <= cached / 16)
+        }
+        _ => stage.points().typical() / points <= cached && !is_strided(stage, grid),
     };
     fits && points >= GRID_POINTS
 }
@@ -164,8 +179,8 @@ fn suits(machine: &Machine, stage: &Stage, grid: &[usize]) -> bool {
 /// Whether each point of the grid has many short runs of memory, between those of the other points.
 fn is_strided(stage: &Stage, grid: &[usize]) -> bool {
     let Some(&last) = grid.iter().max() else { return false };
-    let outer = (0..last).any(|number| stage.extents[number] > 1 && !grid.contains(&number));
-    outer && (2..SHORT_AXIS).contains(&volume(&stage.extents[last + 1..]))
+    let outer = (0..last).any(|number| stage.extents[number] != 1 && !grid.contains(&number));
+    outer && (2..SHORT_AXIS).contains(&volume(&stage.extents[last + 1..]).typical())
 }
 
 /// The axis of a buffer whose coordinate in `access` is just the stage's axis `number`.

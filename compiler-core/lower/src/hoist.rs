@@ -5,8 +5,8 @@ use davit_ir::flow::{BufferId, Place};
 use crate::graph::{BlockId, Graph, Item, buffer_of};
 
 pub fn hoist_invariants(graph: &mut Graph) {
-    // Inner blocks have the higher numbers, so a stage can leave several loops.
-    for outer in (0..graph.blocks.len()).rev() {
+    // Inner blocks come first, so a stage can leave several loops.
+    for outer in graph.inside_out() {
         for item in std::mem::take(&mut graph.blocks[outer]) {
             if let Item::While { body, .. } = item {
                 hoist(graph, body, outer);
@@ -19,13 +19,17 @@ pub fn hoist_invariants(graph: &mut Graph) {
 fn hoist(graph: &mut Graph, body: BlockId, outer: BlockId) {
     for item in std::mem::take(&mut graph.blocks[body]) {
         let mut block = body;
-        if let Item::Run(ids) = &item {
-            let buffer = buffer_of(&graph.stage(ids[0]).stores[0].to);
+        if let Item::Stage(id) = item {
+            let buffer = buffer_of(&graph.stage(id).stores[0].to);
             if can_leave(graph, buffer, body) {
                 graph.buffer_mut(buffer).home = outer;
-                graph.writers(buffer).collect::<Vec<_>>().into_iter().for_each(|id| graph.stages[id].block = outer);
+                graph
+                    .writers(buffer)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|writer| graph.stages[writer].block = outer);
             }
-            block = graph.stages[ids[0]].block;
+            block = graph.stages[id].block;
         }
         graph.blocks[block].push(item);
     }

@@ -7,17 +7,17 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use davit_ir::DType;
 use davit_ir::flow::{Access, Expr, ExprId, Kind, Panels, Place, Stage};
 use davit_ir::index::{Name, delinearize};
 use davit_ir::scalar::Scalar;
-use davit_ir::scalar::ScalarOp::{self, Add, Div, Erf, Erfc, Exp, Max, Mul, Neg, Sub};
+use davit_ir::scalar::ScalarOp::{self, Add, Div, Erf, Erfc, Exp, Log, Max, Mul, Neg, Sub};
 use davit_ir::types::volume;
+use davit_ir::{DType, Size};
 
-use crate::graph::{Graph, StageId, axis, buffer_of, in_order};
+use crate::graph::{Graph, StageId, axis, buffer_of, in_order, size_expr};
 
 pub fn simplify_idioms(graph: &mut Graph) {
-    for id in 0..graph.stages.len() {
+    for id in graph.stages.ids() {
         if divide_after_product(graph, id).is_some() {
             continue;
         }
@@ -128,26 +128,36 @@ fn divide_after_product(graph: &mut Graph, id: StageId) -> Option<()> {
     }
     (rank..space.len()).all(linear).then_some(())?;
     contraction.lhs = weight;
+    let terms = volume(&product.depth);
     product.rewrite(|stage, expr| {
-        let [total, sum] = [expr.clone(), Expr::Load(sum.clone())].map(|expr| stage.push(expr));
+        let [total, mut sum] = [expr.clone(), Expr::Load(sum.clone())].map(|expr| stage.push(expr));
+        if terms.is_open() {
+            // A product of no terms is 0, and so is their sum.
+            let least = stage.push(Expr::Constant(Scalar::float(dtype, f32::MIN_POSITIVE.into())));
+            sum = stage.apply(Max, &[sum, least]);
+        }
         matches!(expr, Expr::Result(_)).then(|| divided(stage, total, sum, dtype))
     });
-    let headroom = (volume(&product.depth) as f64).ln();
     graph.remove(id);
     graph.replace(reader, product);
-    raise(graph, weights, peak, Scalar::float(dtype, headroom));
+    raise(graph, weights, peak, (terms, dtype));
     Some(())
 }
 
-/// Adds to the maximum that is taken off, which scales a row's exponentials alike. They then sum to 1 at most, so
+/// Adds the logarithm of the count to the maximum that is taken off, which scales a row's exponentials alike. They then sum to 1 at most, so
 /// their product overflows no sooner than that of the quotients would.
-fn raise(graph: &mut Graph, id: StageId, peak: ExprId, by: Scalar) {
+fn raise(graph: &mut Graph, id: StageId, peak: ExprId, (count, dtype): (Size, DType)) {
     let mut stage = graph.stage(id).clone();
     let peak = stage.expr(peak).clone();
     stage.rewrite(|stage, expr| {
         (*expr == peak).then(|| {
-            let terms = [peak.clone(), Expr::Constant(by)].map(|term| stage.push(term));
-            stage.apply(Add, &terms)
+            let peak = stage.push(peak.clone());
+            let by = match count.fixed() {
+                Some(count) => Expr::Constant(Scalar::float(dtype, (count as f64).ln())),
+                None => Expr::Apply(Log, vec![stage.push(size_expr(count, dtype))]),
+            };
+            let by = stage.push(by);
+            stage.apply(Add, &[peak, by])
         })
     });
     graph.replace(id, stage);

@@ -4,6 +4,7 @@
 //! most of it. Contractions write columns innermost, so a convolutional network runs channels last from its first
 //! layer on, whatever order its source uses.
 
+use davit_ir::Size;
 use std::cmp::Reverse;
 
 use davit_ir::flow::{Access, BufferId, Expr, ExprId, Kind, Place, Stage};
@@ -15,10 +16,11 @@ use crate::tidy::split_divided_axes;
 pub fn choose_layouts(graph: &mut Graph) {
     let mut settled: Vec<bool> = graph.buffers.iter().map(|buffer| buffer.fixed_layout).collect();
     // A buffer that is assembled from parts waits for the largest.
-    let volume = |id: &StageId| (graph.stage(*id).loads().next().is_some(), graph.stage(*id).points(), Reverse(*id));
+    let volume =
+        |id: &StageId| (graph.stage(*id).loads().next().is_some(), graph.stage(*id).points().typical(), Reverse(*id));
     let main: Vec<_> =
         (0..graph.buffers.len() as u32).map(|id| graph.writers(BufferId(id)).max_by_key(volume)).collect();
-    for id in 0..graph.stages.len() {
+    for id in graph.stages.ids() {
         let split = follow_reshape(graph, id, &settled);
         order_loops(graph, id, &settled);
         for store in graph.stage(id).stores.clone() {
@@ -32,7 +34,7 @@ pub fn choose_layouts(graph: &mut Graph) {
             }
         }
     }
-    (0..graph.stages.len()).for_each(|id| order_loops(graph, id, &settled));
+    graph.stages.ids().for_each(|id| order_loops(graph, id, &settled));
 }
 
 /// Splits the axes that a reshape had joined, if the stage's main operand no longer has them in that order.
@@ -40,8 +42,8 @@ fn follow_reshape(graph: &mut Graph, id: StageId, settled: &[bool]) -> bool {
     let stage = graph.stage(id);
     let is_shuffled = |load: &Access| {
         let (buffer, mut numbers) = (buffer_of(load), 0..stage.space().len());
-        let main =
-            graph.buffer(buffer).place == Place::Temporary && graph.buffer(buffer).ty.elements() >= stage.points();
+        let main = graph.buffer(buffer).place == Place::Temporary
+            && graph.buffer(buffer).ty.elements().typical() >= stage.points().typical();
         main && settled[buffer.index()] && numbers.any(|number| load.index.stride(axis(number)).is_none())
     };
     let split = matches!(stage.kind, Kind::Map | Kind::Reduce(_)) && stage.loads().any(is_shuffled);
@@ -53,12 +55,12 @@ fn follow_reshape(graph: &mut Graph, id: StageId, settled: &[bool]) -> bool {
 
 /// Gives a buffer an axis for each of its writer's, if that one writes each element once through constant strides.
 fn refine_shape(graph: &mut Graph, id: StageId, store: &Access) -> Option<()> {
-    let numbered = graph.stage(id).extents.iter().enumerate().filter(|(_, extent)| **extent > 1);
-    let mut strided: Vec<(i64, u64)> =
+    let numbered = graph.stage(id).extents.iter().enumerate().filter(|(_, extent)| **extent != 1);
+    let mut strided: Vec<(Size, Size)> =
         numbered.map(|(number, &extent)| Some((store.index.stride(axis(number))?, extent))).collect::<Option<_>>()?;
-    strided.sort_unstable();
+    strided.sort_by_key(|(stride, _)| stride.typical_int());
     let covered =
-        strided.iter().try_fold(1, |next, &(stride, extent)| (stride == next as i64).then(|| next * extent))?;
+        strided.iter().try_fold(Size::ONE, |next, &(stride, extent)| (stride == next).then(|| next * extent))?;
     let ty = &mut graph.buffer_mut(buffer_of(store)).ty;
     (covered == ty.elements()).then(|| ty.shape = strided.iter().rev().map(|&(_, extent)| extent).collect())
 }
@@ -68,7 +70,7 @@ fn order_loops(graph: &mut Graph, id: StageId, settled: &[bool]) {
     let stage = graph.stage(id);
     let (rank, space) = (stage.extents.len(), stage.space());
     let strides = |access: &Access, numbers: &[usize]| -> Option<Vec<u64>> {
-        let stride = |&n: &usize| if space[n] == 1 { Some(u64::MAX) } else { pace(stage, &access.index, n) };
+        let stride = |&n: &usize| if space[n].is_at_most(1) { Some(u64::MAX) } else { pace(stage, &access.index, n) };
         numbers.iter().map(stride).collect()
     };
     let mut order: Vec<usize> = (0..space.len()).collect();
@@ -94,7 +96,7 @@ fn pace(stage: &Stage, index: &Index, number: usize) -> Option<u64> {
         Name::Value(id) => formula_of(stage, ExprId(id)).filter_map(Expr::index).any(|index| index.uses(axis(number))),
     };
     let names = index.vars().into_iter().map(|var| var.name).filter(moves);
-    names.map(|name| index.stride(name).map(i64::unsigned_abs)).sum()
+    names.map(|name| index.stride(name).map(Size::typical)).sum()
 }
 
 /// Makes axis `n` of the stage what axis `order[n]` was.
@@ -136,10 +138,10 @@ fn windowed_order(graph: &Graph, buffer: BufferId) -> Option<Vec<usize>> {
 
 fn permute(graph: &mut Graph, buffer: BufferId, order: &[usize]) {
     let old = graph.buffer(buffer).ty.shape.clone();
-    if order.iter().filter(|&&number| old[number] > 1).is_sorted() {
+    if order.iter().filter(|&&number| old[number] != 1).is_sorted() {
         return;
     }
-    let new: Vec<u64> = order.iter().map(|&number| old[number]).collect();
+    let new: Vec<Size> = order.iter().map(|&number| old[number]).collect();
     let moved = |index: &Index| {
         let coordinates = delinearize(index, &old);
         linearize(&order.iter().map(|&number| coordinates[number].clone()).collect::<Vec<_>>(), &new)

@@ -13,6 +13,7 @@ mod hoist;
 mod idioms;
 mod layout;
 mod legalize;
+mod limits;
 mod outline;
 mod pack;
 mod pipeline;
@@ -28,4 +29,4 @@ mod winograd;
 
 pub use allocate::{Paging, state_layout};
 pub use davit_ir::machine::Machine;
-pub use pipeline::{Lowered, lower};
+pub use pipeline::{Lowered, PASSES, graph_after, lower};

@@ -3,14 +3,17 @@
 //! A transformer then has a dozen kernels to compile, however deep it is. A binding is only the part of its buffer
 //! that the dispatch touches, so the steps of an unrolled recurrence are one kernel too.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::flow::{
-    Array, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Repeat, Stage, Step,
+    Array, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Renaming, Repeat,
+    Stage, Step,
 };
 use davit_ir::hal::BINDING_ALIGNMENT;
 use davit_ir::index::{delinearize, linearize};
 use davit_ir::machine::Machine;
+use davit_ir::size::Symbol;
 use davit_ir::types::volume;
 
 use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
@@ -54,7 +57,9 @@ impl Outliner<'_> {
     fn block(&mut self, block: BlockId) -> Vec<Step> {
         let graph = self.graph;
         let step = |item: &Item| match item {
-            Item::Run(members) => self.copy(members).unwrap_or_else(|| self.call(members, None)),
+            Item::Stage(_) | Item::Group(_) => {
+                self.copy(item.stages()).unwrap_or_else(|| self.call(item.stages(), None))
+            }
             &Item::While { test, flag, body, serial: true } => {
                 let [test, body] = [test, body].map(|block| graph.stages_of(block).unwrap_or_default());
                 self.call(&[&test[..], &body].concat(), Some((test.len(), flag)))
@@ -67,14 +72,15 @@ impl Outliner<'_> {
                 branches: branches.iter().map(|&branch| self.block(branch)).collect(),
             },
         };
-        graph.blocks[block].iter().map(step).collect()
+        let requirements = graph.requirements.get(&block).into_iter().flatten().cloned().map(Step::Require);
+        requirements.chain(graph.blocks[block].iter().map(step)).collect()
     }
 
     fn copy(&mut self, members: &[StageId]) -> Option<Step> {
         let &[only] = members else { return None };
         let (from, to) = self.graph.as_whole_copy(self.graph.stage(only)).filter(|(from, to)| from != to)?;
         let target = self.graph.buffer(to);
-        (target.ty.bytes() <= VM_COPY_BYTES || target.alias == Some(from))
+        (target.ty.bytes().typical() <= VM_COPY_BYTES || target.alias == Some(from))
             .then(|| Step::Copy { from: self.buffer(from), to: self.buffer(to) })
     }
 
@@ -115,7 +121,8 @@ impl Outliner<'_> {
         let (starts, arrays): (Vec<u64>, _) = (0..).zip(&bindings).map(cut).unzip();
         let next = self.dispatches.len() as u32;
         let repeat = test.map(|(test, flag)| Repeat { test, flag: memories[&flag].0 });
-        let dispatch = Dispatch { grid, bindings: arrays, locals, stages, repeat };
+        let mut dispatch = Dispatch { grid, bindings: arrays, locals, stages, repeat };
+        let renaming = rename_symbols(&mut dispatch, &graph.symbols);
         let dispatch = *self.dispatches.entry(dispatch).or_insert(next);
 
         let mut origins: Vec<_> = members.iter().flat_map(|&id| &graph.stages[id].origins).copied().collect();
@@ -123,27 +130,53 @@ impl Outliner<'_> {
         origins.sort_unstable();
         origins.dedup();
         let bindings = bindings.into_iter().zip(starts).map(|(id, start)| Part { buffer: self.buffer(id), start });
-        Step::Call { dispatch, bindings: bindings.collect(), origins }
+        Step::Call { dispatch, bindings: bindings.collect(), origins, renaming }
     }
+}
+
+/// Spells a dispatch with the first of the symbols that are like its own, and gives the way back.
+fn rename_symbols(dispatch: &mut Dispatch, all: &BTreeSet<Symbol>) -> Renaming {
+    if all.is_empty() {
+        return Renaming::default();
+    }
+    let sizes = RefCell::new(BTreeSet::new());
+    dispatch.map_sizes(&|size| {
+        sizes.borrow_mut().insert(size);
+        size
+    });
+    let used: BTreeSet<&Symbol> = sizes.into_inner().into_iter().flat_map(|size| size.symbols()).collect();
+    let (mut free, mut pairs) = (Vec::from_iter(all), Vec::new());
+    for own in used {
+        let is_alike = |other: &&Symbol| {
+            (&other.label, other.min, other.max, other.typical) == (&own.label, own.min, own.max, own.typical)
+        };
+        let first = free.iter().position(is_alike).map_or(own, |position| free.remove(position));
+        pairs.extend((first != own).then(|| (own.clone(), first.clone())));
+    }
+    let forward = Renaming(pairs);
+    dispatch.map_sizes(&|size| forward.apply(size));
+    Renaming(forward.0.into_iter().map(|(own, first)| (first, own)).collect())
 }
 
 /// The first element and the type of the part of `memory` that the stages touch, which their indices then count from.
 fn touched_part(stages: &mut [Stage], memory: Memory, whole: Array, machine: &Machine) -> (u64, Array) {
     // Only the start of packed panels has an index, and a shader's pages start with their buffer.
     let is_packed = |stage: &Stage| matches!(&stage.kind, Kind::Contract(Contraction { rhs: Panels::Packed { start, .. }, .. }) if start.memory == memory);
-    if stages.iter().any(is_packed) || machine.shader().is_some_and(|shader| whole.bytes() > shader.page_bytes) {
+    let is_paged = machine.shader().is_some_and(|shader| whole.bytes().typical() > shader.page_bytes);
+    let accesses = stages.iter().flat_map(Stage::accesses).filter(|access| access.memory == memory);
+    let ranges = accesses.map(|access| access.index.range()).map(|(min, max)| min.as_int().zip(max.as_int()));
+    let Some((len, ranges)) = whole.len.fixed().zip(ranges.collect::<Option<Vec<_>>>()) else { return (0, whole) };
+    if is_paged || stages.iter().any(is_packed) || len == 0 {
         return (0, whole);
     }
-    let accesses = stages.iter().flat_map(Stage::accesses).filter(|access| access.memory == memory);
-    let (first, last) =
-        accesses.map(|access| access.index.range()).fold((i64::MAX, 0), |x, y| (x.0.min(y.0), x.1.max(y.1)));
+    let (first, last) = ranges.into_iter().fold((i64::MAX, 0), |x, y| (x.0.min(y.0), x.1.max(y.1)));
     let unit = if machine.shader().is_some() { BINDING_ALIGNMENT / whole.dtype.bytes() } else { 1 };
-    let end = whole.len.min(last as u64 + 1);
+    let end = len.min(last as u64 + 1);
     let start = (first.max(0) as u64).min(end - 1) / unit * unit;
     for access in stages.iter_mut().flat_map(Stage::accesses_mut).filter(|access| access.memory == memory) {
         access.index = access.index.clone() + -(start as i64);
     }
-    (start, Array { len: end - start, ..whole })
+    (start, Array::new(whole.dtype, end - start))
 }
 
 fn pick<T: Clone>(items: &[T], positions: &[usize]) -> Vec<T> {

@@ -2,19 +2,22 @@
 
 use davit_ir::kernel::{self, Kernel};
 use davit_ir::machine::Machine;
-use davit_ir::{DType, Diagnostic, Result, flow, hal, tensor};
+use davit_ir::text::list;
+use davit_ir::{Diagnostic, Result, flow, hal, tensor};
 
-use crate::allocate::{Paging, allocate};
+use crate::allocate::allocate;
 use crate::arrange::arrange_operands;
 use crate::coalesce::coalesce_copies;
-use crate::count::count_turns;
+
 use crate::embed::embed_temporaries;
 use crate::epilogue::merge_epilogues;
 use crate::fuse::fuse;
+use crate::graph::Graph;
 use crate::group::group_stages;
 use crate::hoist::hoist_invariants;
 use crate::idioms::simplify_idioms;
 use crate::layout::choose_layouts;
+use crate::limits::check_addressable;
 use crate::outline::outline;
 use crate::pack::pack_contractions;
 use crate::reuse::reuse_operands;
@@ -32,57 +35,76 @@ pub struct Lowered {
     pub hal: hal::Program,
 }
 
+type Pass = fn(&mut Graph, &Machine);
+
+/// `fuse` makes the graph, and the others change it.
+const PIPELINE: [(&str, Pass); 14] = [
+    ("fuse", |_, _| {}),
+    ("idioms", |graph, _| simplify_idioms(graph)),
+    ("epilogue", |graph, _| merge_epilogues(graph)),
+    ("embed", |graph, _| embed_temporaries(graph)),
+    ("layout", |graph, _| choose_layouts(graph)),
+    ("winograd", use_winograd),
+    ("split", |graph, _| split_long_sums(graph)),
+    ("arrange", |graph, _| arrange_operands(graph)),
+    ("pack", pack_contractions),
+    ("hoist", |graph, _| hoist_invariants(graph)),
+    ("share", |graph, _| share_state(graph)),
+    ("coalesce", |graph, _| coalesce_copies(graph)),
+    ("group", group_stages),
+    ("reuse", |graph, _| reuse_operands(graph)),
+];
+
+/// The names of the passes between the tensor level and the flow level, in order.
+pub const PASSES: &[&str] = &{
+    let (mut names, mut number) = ([""; PIPELINE.len()], 0);
+    while number < names.len() {
+        names[number] = PIPELINE[number].0;
+        number += 1;
+    }
+    names
+};
+
+/// Runs these passes. A build with assertions, as the tests are, verifies the graph after each.
+fn form(program: &tensor::Program, machine: &Machine, passes: &[(&str, Pass)]) -> Result<Graph> {
+    let mut graph = fuse(program);
+    for (name, pass) in passes {
+        pass(&mut graph, machine);
+        if cfg!(debug_assertions) {
+            graph.verify().map_err(|error| Diagnostic::bug(format!("the graph is invalid after `{name}`: {error}")))?;
+        }
+    }
+    Ok(graph)
+}
+
+/// The text of the graph as one of the [`PASSES`] leaves it.
+pub fn graph_after(program: &tensor::Program, machine: &Machine, pass: &str) -> Result<String> {
+    let unknown =
+        || Diagnostic::invalid(format!("there is no pass `{pass}`")).help(format!("the passes are {}", list(PASSES)));
+    let last = PASSES.iter().position(|&name| name == pass).ok_or_else(unknown)?;
+    Ok(form(program, machine, &PIPELINE[..=last])?.to_string())
+}
+
 /// Lowers a verified program for one machine.
 pub fn lower(program: &tensor::Program, machine: &Machine) -> Result<Lowered> {
-    let mut graph = fuse(program);
-    simplify_idioms(&mut graph);
-    merge_epilogues(&mut graph);
-    embed_temporaries(&mut graph);
-    choose_layouts(&mut graph);
-    if machine.gpu.is_none() {
-        use_winograd(&mut graph);
-    }
-    split_long_sums(&mut graph);
-    arrange_operands(&mut graph);
-    pack_contractions(&mut graph, machine);
-    hoist_invariants(&mut graph);
-    share_state(&mut graph);
-    coalesce_copies(&mut graph);
-    group_stages(&mut graph, machine);
-    reuse_operands(&mut graph);
-    let mut flow = outline(&graph, machine);
+    let mut flow = outline(&form(program, machine, &PIPELINE)?, machine);
     machine.gpu.iter().for_each(|gpu| provide_workspace(&mut flow, gpu));
     flow::verify(&flow).map_err(broken("flow"))?;
     machine.shader().iter().try_for_each(|shader| refuse_doubles(&flow, shader))?;
-    flow.buffers.iter().try_for_each(|buffer| check_addressable(machine, "a tensor", buffer.array.bytes()))?;
+    let mut tensors = flow.buffers.iter().filter_map(|buffer| buffer.array.bytes().fixed());
+    tensors.try_for_each(|bytes| check_addressable(machine, "a tensor", bytes))?;
 
-    let kernels: Vec<Kernel> = flow.dispatches.iter().map(|dispatch| schedule(dispatch, machine)).collect();
+    let (mut kernels, mut wirings) =
+        (Vec::from_iter(flow.dispatches.iter().map(|dispatch| schedule(dispatch, machine))), Vec::new());
     kernels.iter().try_for_each(kernel::verify).map_err(broken("kernel"))?;
-
     if let Some(shader) = machine.shader() {
-        let (kernels, mut hal) = fit_shaders(&flow, &kernels, machine, &shader)?;
-        count_turns(&flow, &mut hal);
+        (kernels, wirings) = fit_shaders(&flow, &kernels, machine, &shader)?;
         kernels.iter().try_for_each(kernel::verify).map_err(broken("kernel"))?;
-        return Ok(Lowered { flow, kernels, hal });
     }
-    let hal = allocate(&flow, &kernels, Paging::NONE);
-    let arenas = hal.entries.iter().chain([&hal.initializer]).map(|function| function.arena_bytes);
-    let pools = arenas.chain(kernels.iter().map(Kernel::scratch_bytes)).chain([hal.state_bytes]);
-    check_addressable(machine, "working memory", pools.max().unwrap_or(0))?;
+    let hal = allocate(program, &flow, (&kernels, &wirings), machine)?;
     Ok(Lowered { flow, kernels, hal })
 }
 
 fn broken(level: &str) -> impl Fn(Diagnostic) -> Diagnostic {
     move |error| Diagnostic::bug(format!("the {level} level is invalid: {error}"))
-}
-
-/// Offsets are signed, so a buffer may span half of the address space.
-fn check_addressable(machine: &Machine, what: &str, bytes: u64) -> Result<()> {
-    let bits = if machine.index == DType::I32 { 31 } else { 62 };
-    if bytes >> bits != 0 {
-        return Err(Diagnostic::limit(format!(
-            "{what} of {bytes} bytes is too large: this target's limit is 2^{bits}"
-        )));
-    }
-    Ok(())
 }

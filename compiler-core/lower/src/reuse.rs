@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use davit_ir::flow::{BufferId, Place};
 
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of, reads_where_it_stores};
+use crate::graph::{BlockId, Graph, Item, StageId, buffer_of, reads_where_it_stores};
 
 pub fn reuse_operands(graph: &mut Graph) {
-    (0..graph.blocks.len()).filter(|&block| block != INITIALIZER).for_each(|block| reuse_in(graph, block));
+    graph.inside_out().into_iter().rev().for_each(|block| reuse_in(graph, block));
 }
 
 fn reuse_in(graph: &mut Graph, block: BlockId) {
@@ -21,7 +21,7 @@ fn reuse_in(graph: &mut Graph, block: BlockId) {
         graph.touches(item, &mut |buffer| _ = last.insert(buffer, position));
     }
     for (position, item) in items.iter().enumerate() {
-        let Item::Run(members) = item else { continue };
+        let Item::Group(members) = item else { continue };
         for &id in members {
             let result = buffer_of(&graph.stage(id).stores[0].to);
             let spent = graph.stage(id).loads().map(buffer_of).find(|&operand| {

@@ -12,8 +12,8 @@ use crate::graph::{Graph, INITIALIZER, Item, StageId, as_copy, buffer_of};
 pub fn share_state(graph: &mut Graph) {
     let mut known: BTreeMap<_, BufferId> = BTreeMap::new();
     for item in graph.blocks[INITIALIZER].clone() {
-        let Item::Run(ids) = item else { continue };
-        let mut recipe = graph.stage(ids[0]).clone();
+        let Item::Stage(id) = item else { continue };
+        let mut recipe = graph.stage(id).clone();
         let [store] = &mut recipe.stores[..] else { continue };
         let buffer = buffer_of(&store.to);
         if graph.sole_writer(buffer).is_none() {
@@ -22,7 +22,7 @@ pub fn share_state(graph: &mut Graph) {
         store.to.memory = Memory::Local(0);
         let first = *known.entry((graph.buffer(buffer).ty.clone(), recipe)).or_insert(buffer);
         if first != buffer {
-            graph.remove(ids[0]);
+            graph.remove(id);
             graph.redirect(buffer, first, Clone::clone);
         }
     }
@@ -39,7 +39,7 @@ fn look_up_in_copy(graph: &mut Graph, id: StageId) -> Option<()> {
     let (table, kept) = (graph.buffer(buffer_of(from)), graph.buffer(buffer_of(to)).place == Place::State);
     let whole = matches!(table.place, Place::Constant(_)) && table.ty.elements() == copy.points();
     let readers = table.users.iter().copied().filter(|&user| graph.stages[user].block != INITIALIZER);
-    let looks_up = |stage: &Stage| stage.kind == Kind::Map && stage.points() <= copy.points() / 16;
+    let looks_up = |stage: &Stage| stage.kind == Kind::Map && stage.points().typical() <= copy.points().typical() / 16;
     (kept && whole && readers.clone().all(|reader| looks_up(graph.stage(reader)))).then_some(())?;
     for reader in readers.collect::<Vec<_>>() {
         let mut stage = graph.stage(reader).clone();

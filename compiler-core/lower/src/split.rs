@@ -3,11 +3,11 @@
 //! The count of parts depends only on the shape, so the result does not depend on the threads.
 //! Needs weights that are not yet packed.
 
-use davit_ir::TensorType;
 use davit_ir::flow::{Expr, Fold, Kind, Place, Stage, Store};
 use davit_ir::index::{Index, axes, linearize};
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::types::volume;
+use davit_ir::{Size, TensorType};
 
 use crate::arrange::SHORT_AXIS;
 use crate::graph::{Graph, StageId, Work, access, axis, in_order};
@@ -26,23 +26,23 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
     // Up to these many results make only a tile or two.
     let (op, dtype, few) = match &stage.kind {
         Kind::Reduce(Fold { combiner, .. }) => (combiner.associative_op()?, combiner.params[0], 64),
-        Kind::Contract(contraction) if stage.extents[stage.extents.len() - 1] <= 128 => {
+        Kind::Contract(contraction) if stage.extents[stage.extents.len() - 1].typical() <= 128 => {
             (ScalarOp::Add, contraction.dtype, 8192)
         }
         _ => return None,
     };
     let (rank, kept) = (stage.extents.len(), interleaved_axis(stage));
-    let cut = (0..stage.depth.len()).find(|&number| stage.depth[number] >= 8 && Some(number) != kept)?;
-    let most = PARTS.min(volume(&stage.depth) / LEAST_STEPS).min(stage.points() / LEAST_POINTS);
+    let cut = (0..stage.depth.len()).find(|&number| stage.depth[number].typical() >= 8 && Some(number) != kept)?;
+    let most = PARTS.min(volume(&stage.depth).typical() / LEAST_STEPS).min(stage.points().typical() / LEAST_POINTS);
     let parts = (4..=most).rev().find(|&parts| stage.depth[cut].is_multiple_of(parts))?;
-    if volume(&stage.extents) > few {
+    if volume(&stage.extents).typical() > few {
         return None;
     }
 
     let (mut first, mut second) = (stage.clone(), stage.clone());
     let (block, origins) = (graph.stages[id].block, graph.stages[id].origins.clone());
-    first.extents.insert(0, parts);
-    first.extents.extend(kept.map(|number| std::mem::replace(&mut first.depth[number], 1)));
+    first.extents.insert(0, parts.into());
+    first.extents.extend(kept.map(|number| std::mem::replace(&mut first.depth[number], Size::ONE)));
     first.depth[cut] /= parts;
     let buffer = graph.add_buffer(TensorType::new(dtype, &first.extents), Place::Temporary, block);
     let mut point = axes(&first.space()).split_off(1);
@@ -50,7 +50,7 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
         let promoted = point.remove(rank);
         point[rank + number] = promoted;
     }
-    point[rank + cut] = point[rank + cut].clone() + Index::axis(0, parts) * first.depth[cut] as i64;
+    point[rank + cut] = point[rank + cut].clone() + Index::axis(0, parts) * first.depth[cut];
     first.reindex(&point);
     let identity = first.push(Expr::Constant(op.identity(dtype)?));
     if let Kind::Reduce(fold) = &mut first.kind {
@@ -59,7 +59,7 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
     first.stores = vec![Store { to: access(buffer, in_order(&first.extents)), value: first.push(Expr::Result(0)) }];
     first.prune();
 
-    second.depth = [parts].into_iter().chain(kept.map(|number| second.depth[number])).collect();
+    second.depth = [parts.into()].into_iter().chain(kept.map(|number| second.depth[number])).collect();
     let mut point = axes(&second.space());
     point[..=rank].rotate_right(1);
     let inputs = vec![second.push(Expr::Load(access(buffer, linearize(&point, &first.extents))))];
@@ -79,9 +79,11 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
 /// channels do. The parts keep its sums apart, so that their vectors can run along both.
 fn interleaved_axis(stage: &Stage) -> Option<usize> {
     let (Kind::Reduce(_), rank) = (&stage.kind, stage.extents.len()) else { return None };
-    let last = stage.extents.iter().rposition(|&extent| extent > 1)?;
-    (0..stage.depth.len()).filter(|&number| (2..SHORT_AXIS).contains(&stage.depth[number])).find(|&number| {
-        let wanted = [Some(stage.depth[number] as i64), Some(1)];
-        stage.loads().any(|load| [last, rank + number].map(|n| load.index.stride(axis(n))) == wanted)
-    })
+    let last = stage.extents.iter().rposition(|&extent| extent != 1)?;
+    (0..stage.depth.len())
+        .filter(|&number| stage.depth[number].fixed().is_some_and(|extent| (2..SHORT_AXIS).contains(&extent)))
+        .find(|&number| {
+            let wanted = [Some(stage.depth[number]), Some(Size::ONE)];
+            stage.loads().any(|load| [last, rank + number].map(|n| load.index.stride(axis(n))) == wanted)
+        })
 }

@@ -1,6 +1,7 @@
 //! Gives a stage the fewest and simplest loops: no axis of one, none that its indices divide, and no two that are
 //! one run of memory. Long inner loops fill vectors, and equal work on different shapes becomes one kernel.
 
+use davit_ir::Size;
 use davit_ir::flow::{Kind, Stage};
 use davit_ir::index::{Atom, Index, Name, axes, delinearize};
 
@@ -40,15 +41,17 @@ fn is_free(stage: &Stage, number: usize) -> bool {
 }
 
 /// An axis that some index divides by a factor of its extent.
-fn divided_axis(stage: &Stage) -> Option<(usize, u64)> {
-    fn find(stage: &Stage, index: &Index) -> Option<(usize, u64)> {
+fn divided_axis(stage: &Stage) -> Option<(usize, Size)> {
+    fn find(stage: &Stage, index: &Index) -> Option<(usize, Size)> {
         index.terms().iter().find_map(|(atom, _)| {
             let (Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor)) = atom else { return None };
             let Some(Atom::Var(var)) = dividend.sole_atom() else { return find(stage, dividend) };
             let Name::Axis(number) = var.name else { return None };
-            let (number, divisor) = (number as usize, *divisor as u64);
+            let (number, divisor) = (number as usize, *divisor);
             let extent = stage.space()[number];
-            (is_free(stage, number) && extent > divisor && extent.is_multiple_of(divisor)).then_some((number, divisor))
+            (is_free(stage, number)
+                && extent.exact_quotient(divisor).is_some_and(|rest| rest != 1 && rest.is_nonnegative()))
+            .then_some((number, divisor))
         })
     }
     stage.indices().find_map(|index| find(stage, index))
@@ -56,7 +59,7 @@ fn divided_axis(stage: &Stage) -> Option<(usize, u64)> {
 
 /// Whether every index steps from the end of axis `number + 1` straight into the next step of axis `number`.
 fn is_one_run(stage: &Stage, number: usize) -> bool {
-    let inner = stage.space()[number + 1] as i64;
+    let inner = stage.space()[number + 1];
     stage.indices().all(|index| match (index.stride(axis(number)), index.stride(axis(number + 1))) {
         (Some(outer), Some(step)) => outer == step * inner,
         _ => false,
@@ -64,7 +67,7 @@ fn is_one_run(stage: &Stage, number: usize) -> bool {
 }
 
 /// Replaces `count` axes from `first` on by others of the same volume.
-fn reshape(stage: &mut Stage, first: usize, count: usize, extents: &[u64]) {
+fn reshape(stage: &mut Stage, first: usize, count: usize, extents: &[Size]) {
     let (old, rank) = (stage.space(), stage.extents.len());
     let own = axes(&[&old[..first], extents, &old[first + count..]].concat());
     let position = davit_ir::index::linearize(&own[first..][..extents.len()], extents);

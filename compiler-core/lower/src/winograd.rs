@@ -6,15 +6,17 @@
 //! infinity in the input may make NaNs of its patch's results.
 //!
 //! Along an odd extent the last patch steps back by one. Patches then overlap, so their results go to a temporary, from
-//! which the epilogue takes each pixel once.
+//! which the epilogue takes each pixel once. Along an open extent the last patch may hang over the edge instead. It
+//! then reads and writes the last line twice, and its true results are stored last.
 //!
 //! Needs the layouts, and weights that are not yet packed.
 
 use davit_ir::flow::{Access, BufferId, Contraction, Expr, ExprId, Kind, Panels, Place, Stage, Store};
-use davit_ir::index::{Index, axes, delinearize, linearize};
+use davit_ir::index::{Atom, Index, axes, delinearize, linearize};
+use davit_ir::machine::Machine;
 use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::types::volume;
-use davit_ir::{DType, TensorType};
+use davit_ir::{DType, Size, TensorType, sizes};
 
 use crate::fuse::STAGE_OPS;
 use crate::graph::{Graph, StageId, Work, access, axis, in_order};
@@ -22,12 +24,14 @@ use crate::graph::{Graph, StageId, Work, access, axis, in_order};
 /// With fewer channels on either side, the transforms cost more than the multiplies that they save.
 const LEAST_CHANNELS: u64 = 32;
 
-/// With fewer patches, fetching 16/9 as many weights does.
+/// With fewer patches, fetching 16/9 as many weights does. An open count needs twice this, as it may well be less.
 const LEAST_PATCHES: u64 = 32;
 
-pub fn use_winograd(graph: &mut Graph) {
+pub fn use_winograd(graph: &mut Graph, machine: &Machine) {
     graph.for_each_contraction(|graph, id, contraction| {
-        if let Some(convolution) = Convolution::recognize(graph, graph.stage(id), &contraction) {
+        if machine.gpu.is_none()
+            && let Some(convolution) = Convolution::recognize(graph, graph.stage(id), &contraction)
+        {
             convolution.rewrite(graph, id);
         }
     });
@@ -38,31 +42,40 @@ struct Convolution {
     input: Access,
     weight: ExprId,
     /// Of the result: its images, their lines, and their pixels in a line.
-    shape: [u64; 3],
+    shape: [Size; 3],
     /// Between the input's neighbouring lines, and pixels.
-    strides: [i64; 2],
+    strides: [Size; 2],
 }
 
 impl Convolution {
     fn recognize(graph: &Graph, stage: &Stage, contraction: &Contraction) -> Option<Convolution> {
         let Contraction { lhs, rhs: Panels::Loose(weight), dtype: DType::F32, .. } = contraction else { return None };
-        let (&[pixels, filters], &[3, 3, channels]) = (&stage.extents[..], &stage.depth[..]) else { return None };
+        let (&[pixels, filters], &[Size::Fixed(3), Size::Fixed(3), channels]) = (&stage.extents[..], &stage.depth[..])
+        else {
+            return None;
+        };
         let typed = graph.element(lhs.memory) == DType::F32 && graph.dtypes(stage)[weight.index()] == DType::F32;
-        let pays = channels.min(filters) >= LEAST_CHANNELS && pixels / 4 >= LEAST_PATCHES;
+        let pays = channels.fixed()?.min(filters.fixed()?) >= LEAST_CHANNELS
+            && pixels.typical() / 4 >= LEAST_PATCHES << u32::from(pixels.is_open());
         if !typed || !pays || !graph.is_early(stage, *weight) || stage.exprs.len() > STAGE_OPS / 2 {
             return None;
         }
         // The window slides by one where a step through the result is a step through the window.
         let strides = [lhs.index.stride(axis(2))?, lhs.index.stride(axis(3))?];
         let offset = |pixel: u64| lhs.index.eval(&|name| if name == axis(0) { pixel as i64 } else { 0 });
-        let run = |step: u64, stride: i64| {
-            (1..(pixels / step).min(1 << 16)).find(|&count| offset(count * step) - offset(0) != count as i64 * stride)
+        // The pixels after which the window stops sliding. An open count is one that the index divides by.
+        let run = |step: Size, stride: Size| {
+            let (step, stride, all) = (step.typical(), stride.typical_int(), pixels.typical());
+            let count = (1..(all / step).min(1 << 16))
+                .find(|&count| offset(count * step) - offset(0) != count as i64 * stride)?;
+            let open = divisors(&lhs.index).into_iter().find(|size| size.is_open() && size.typical() == count * step);
+            Some(open.unwrap_or((count * step).into()))
         };
-        let width = run(1, strides[1])?;
-        let height = run(width, strides[0]).unwrap_or(pixels / width);
-        let shape = [pixels / (height * width), height, width];
+        let width = run(Size::ONE, strides[1])?;
+        let image = run(width, strides[0]).unwrap_or(pixels);
+        let shape = [pixels.exact_quotient(image)?, image.exact_quotient(width)?, width];
         // The patches of a small odd image cover much of it twice.
-        if volume(&shape) != pixels || 2 * volume(&patches(shape)) * 4 > 3 * pixels {
+        if 2 * volume(&patches(shape)).typical() * 4 > 3 * pixels.typical() {
             return None;
         }
         let own: Vec<Index> = (0..3).map(|n| Index::axis(5 + n, shape[n])).collect();
@@ -76,20 +89,20 @@ impl Convolution {
         let Work { block, origins, .. } = &graph.stages[id];
         let (block, origins) = (*block, origins.clone());
         let mut temporary =
-            |shape: &[u64]| graph.add_buffer(TensorType::new(DType::F32, shape), Place::Temporary, block);
-        let (inputs, products) = (temporary(&[16, patches, channels]), temporary(&[16, patches, filters]));
+            |shape: &[Size]| graph.add_buffer(TensorType::new(DType::F32, shape), Place::Temporary, block);
+        let (inputs, products) = (temporary(&sizes![16, patches, channels]), temporary(&sizes![16, patches, filters]));
         let mut stages = vec![
             self.transform_inputs(inputs, &[patches, channels]),
-            self.multiply(inputs, products, [16, patches, filters, channels]),
+            self.multiply(inputs, products, sizes![16, patches, filters, channels]),
         ];
         let mut epilogue = Stage { kind: Kind::Map, depth: Vec::new(), ..self.stage.clone() };
         epilogue.prune();
         let extents = [patches, filters];
         let (mut stage, sums) = transform_products(products, &extents);
-        if 4 * patches == volume(&self.shape) {
+        if self.hangs_over() || patches * 4 == volume(&self.shape) {
             self.finish_patches(&mut stage, sums, &epilogue);
         } else {
-            let results = temporary(&[4, patches, filters]);
+            let results = temporary(&sizes![4, patches, filters]);
             let stores = sums.into_iter().flatten().enumerate();
             stage.stores =
                 stores.map(|(number, value)| Store { to: plane(results, number, &extents), value }).collect();
@@ -99,21 +112,35 @@ impl Convolution {
         graph.replace(id, stage);
     }
 
-    /// The first of a patch's four pixels of the result.
-    fn corner(&self, patch: &Index) -> Index {
-        let mut point = delinearize(patch, &patches(self.shape));
-        for (along, &extent) in point.iter_mut().zip(&self.shape).skip(1) {
-            let back = if extent % 2 == 1 { along.quotient(extent / 2) } else { Index::default() };
-            *along = along.clone() * 2 - back;
-        }
-        linearize(&point, &self.shape)
+    fn hangs_over(&self) -> bool {
+        self.shape[1..].iter().any(|extent| extent.is_open() && !extent.is_multiple_of(2))
     }
 
-    fn transform_inputs(&self, to: BufferId, extents: &[u64; 2]) -> Stage {
+    /// A patch's image, its two lines and its two columns of the result.
+    fn pixels(&self, stage: &mut Stage) -> (Index, [[Index; 2]; 2]) {
+        let point = delinearize(&Index::axis(0, stage.extents[0]), &patches(self.shape));
+        let pair = |n: usize| {
+            let (first, extent) = (point[n].clone() * 2, self.shape[n]);
+            if extent.is_multiple_of(2) {
+                return [first.clone(), first + 1];
+            }
+            if self.hangs_over() {
+                let second = stage.push(Expr::Index(first.clone() + 1, DType::I32));
+                return [first, Index::value(second.index(), 0, extent - 1)];
+            }
+            [0, 1].map(|step| first.clone() - point[n].quotient(extent / 2) + step)
+        };
+        (point[0].clone(), [1, 2].map(pair))
+    }
+
+    fn transform_inputs(&self, to: BufferId, extents: &[Size; 2]) -> Stage {
         let (mut stage, own, zero) = (Stage::map(extents), axes(extents), Index::default);
-        let corner = self.input.index.at(&[self.corner(&own[0]), zero(), zero(), zero(), own[1].clone()]);
+        let (image, pairs) = self.pixels(&mut stage);
+        let start = self.input.index.at(&[image * volume(&self.shape[1..]), zero(), zero(), zero(), own[1].clone()]);
+        // The last line is the last of the second pixel's window, and the others are the first pixel's.
+        let offset = |side: usize, n: usize| (pairs[side][n / 3].clone() + n.min(2)) * self.strides[side];
         let patch: [[ExprId; 4]; 4] = square(|y, x| {
-            let index = corner.clone() + (y as i64 * self.strides[0] + x as i64 * self.strides[1]);
+            let index = start.clone() + offset(0, y) + offset(1, x);
             stage.push(Expr::Load(Access { memory: self.input.memory, index }))
         });
         let transformed = both_ways(&mut stage, patch, |stage, [a, b, c, d]| {
@@ -127,7 +154,7 @@ impl Convolution {
     }
 
     /// The filters are transformed as part of the right side, so once, when they are packed.
-    fn multiply(&self, inputs: BufferId, products: BufferId, space: [u64; 4]) -> Stage {
+    fn multiply(&self, inputs: BufferId, products: BufferId, space: [Size; 4]) -> Stage {
         let (mut stage, own) = (Stage { depth: vec![space[3]], ..Stage::map(&space[..3]) }, axes(&space));
         let filter: [[ExprId; 3]; 3] = square(|y, x| {
             let mut tap = self.stage.clone();
@@ -142,7 +169,7 @@ impl Convolution {
         });
         let lines = filter.map(|line| transform_filter(&mut stage, line, own[0].remainder(4)));
         let rhs = Panels::Loose(transform_filter(&mut stage, lines, own[0].quotient(4)));
-        let lhs = linearize(&[own[0].clone(), own[1].clone(), own[3].clone()], &[16, space[1], space[3]]);
+        let lhs = linearize(&[own[0].clone(), own[1].clone(), own[3].clone()], &sizes![16, space[1], space[3]]);
         stage.kind = Kind::Contract(Contraction { lhs: access(inputs, lhs), rhs, dtype: DType::F32, parts: 1 });
         let value = stage.push(Expr::Result(0));
         stage.stores.push(Store { to: access(products, in_order(&space[..3])), value });
@@ -152,15 +179,22 @@ impl Convolution {
 
     /// Adds a copy of the epilogue for each of a patch's sums.
     fn finish_patches(&self, stage: &mut Stage, sums: [[ExprId; 2]; 2], epilogue: &Stage) {
-        let own = axes(&stage.extents);
+        let (own, (image, [lines, columns])) = (axes(&stage.extents), self.pixels(stage));
         let result =
             epilogue.exprs.iter().position(|expr| *expr == Expr::Result(0)).map(|position| ExprId(position as u32));
-        for (sum, number) in sums.into_iter().flatten().zip(0..) {
-            let mut copy = epilogue.clone();
-            copy.reindex(&[self.corner(&own[0]) + (number / 2 * self.shape[2] as i64 + number % 2), own[1].clone()]);
-            let numbers = stage.append(copy.exprs, result.map(|result| (result, sum)));
+        let mut order = [(0, 0), (0, 1), (1, 0), (1, 1)];
+        if self.hangs_over() {
+            order.reverse();
+        }
+        for (y, x) in order {
+            // The pixel names expressions of the stage, so it comes in after the epilogue's own have their numbers.
+            let (mut copy, pending) = (epilogue.clone(), stage.space().len());
+            copy.reindex(&[Index::axis(pending, epilogue.extents[0]), own[1].clone()]);
+            let numbers = stage.append(copy.exprs, result.map(|result| (result, sums[y][x])));
             copy.stores.iter_mut().for_each(|store| store.renumber(&|old| numbers[old.index()]));
             stage.stores.extend(copy.stores);
+            let pixel = linearize(&[image.clone(), lines[y].clone(), columns[x].clone()], &self.shape);
+            stage.reindex(&[own[0].clone(), own[1].clone(), pixel]);
         }
     }
 
@@ -171,7 +205,7 @@ impl Convolution {
         // The last of an odd count is the second of its patch.
         let [y, x] = [1, 2].map(|n| pixel[n].remainder(2) + pixel[n].quotient(self.shape[n] / 2 * 2));
         let point = [y, x, pixel[0].clone(), pixel[1].quotient(2), pixel[2].quotient(2), own[1].clone()];
-        let held = access(results, linearize(&point, &[2, 2, images, down, across, epilogue.extents[1]]));
+        let held = access(results, linearize(&point, &sizes![2, 2, images, down, across, epilogue.extents[1]]));
         epilogue
             .exprs
             .iter_mut()
@@ -181,13 +215,24 @@ impl Convolution {
     }
 }
 
+/// What an index divides by, and for `x/a%b` also `a*b`.
+fn divisors(index: &Index) -> Vec<Size> {
+    let of = |(atom, _): &(Atom, Size)| match atom {
+        Atom::Var(_) => Vec::new(),
+        Atom::Div(dividend, by) | Atom::Mod(dividend, by) => {
+            divisors(dividend).into_iter().flat_map(|inner| [inner, inner * by]).chain([*by]).collect()
+        }
+    };
+    index.terms().iter().flat_map(of).collect()
+}
+
 /// How many patches lie along each axis of a result.
-fn patches([images, height, width]: [u64; 3]) -> [u64; 3] {
+fn patches([images, height, width]: [Size; 3]) -> [Size; 3] {
     [images, height.div_ceil(2), width.div_ceil(2)]
 }
 
 /// A stage that computes each patch's four sums, and stores nothing yet.
-fn transform_products(from: BufferId, extents: &[u64; 2]) -> (Stage, [[ExprId; 2]; 2]) {
+fn transform_products(from: BufferId, extents: &[Size; 2]) -> (Stage, [[ExprId; 2]; 2]) {
     let mut stage = Stage::map(extents);
     let products: [[ExprId; 4]; 4] = square(|y, x| stage.push(Expr::Load(plane(from, 4 * y + x, extents))));
     let sums = both_ways(&mut stage, products, |stage, [a, b, c, d]| {
@@ -204,8 +249,8 @@ fn square<const N: usize>(mut element: impl FnMut(usize, usize) -> ExprId) -> [[
 }
 
 /// One of a buffer's matrices.
-fn plane(buffer: BufferId, number: usize, extents: &[u64; 2]) -> Access {
-    access(buffer, in_order(extents) + (number as u64 * extents[0] * extents[1]) as i64)
+fn plane(buffer: BufferId, number: usize, extents: &[Size; 2]) -> Access {
+    access(buffer, in_order(extents) + extents[0] * extents[1] * number)
 }
 
 /// Applies a transform of lines to the columns of a square, and then to the rows.

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum, value_parser};
-use davit_driver::Stage;
+use davit_driver::{PASSES, Stage};
+use davit_ir::size::MAX_OPEN;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +19,8 @@ Examples:
 const COMPILE_EXAMPLES: &str = "\
 Examples:
   davit compile model.mlir --weights weights.safetensors -o model.dvm
-  davit compile model.onnx --dim batch=1 --dim seq=16,64,128 -o model.dvm
+  davit compile model.onnx -o model.dvm
+  davit compile model.onnx --dim batch=1 --dim seq=1..512 -o model.dvm
   davit compile model.onnx --target 'cpu-x86_64-*' --target cpu-aarch64+dotprod --target wasm -o anywhere.dvm
   davit compile model.onnx --target cpu-armv7 --emit object -o model.o
   davit compile model.mlir --emit asm";
@@ -33,6 +35,7 @@ Examples:
 const BENCH_EXAMPLES: &str = "\
 Examples:
   davit bench model.dvm --profile
+  davit bench model.dvm --dim batch=1 --dim seq=128
   davit bench model.onnx --input inputs.npz --threads 1 --json";
 
 const INSPECT_EXAMPLES: &str = "\
@@ -98,9 +101,10 @@ pub struct Model {
     /// The function to use: main, or the only public one, unless given. compile takes several
     #[arg(long = "entry", value_name = "NAME")]
     pub entries: Vec<String>,
-    /// The extent of a named ONNX dimension, such as seq=128. With seq=16,64,128 each gets an entry point
+    /// The extent of a dimension, such as seq=128, or its bounds, such as seq=1..512. With seq=16,64,128 each gets an
+    /// entry point. compile leaves the other dimensions open, for each call to choose
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_extents)]
-    pub dims: Vec<(String, Vec<u64>)>,
+    pub dims: Vec<(String, Extents)>,
     /// The whole shape of an input, such as x=2x3. If it is given several times, each gets an entry point
     #[arg(long = "shape", value_name = "INPUT=SHAPE", value_parser = named_shape)]
     pub shapes: Vec<(String, Vec<u64>)>,
@@ -115,6 +119,13 @@ pub struct Model {
     pub schedule: Option<String>,
     #[command(flatten)]
     pub rocm: Rocm,
+}
+
+#[derive(Clone)]
+pub enum Extents {
+    Each(Vec<u64>),
+    /// Both ends are included.
+    Between(u64, u64),
 }
 
 impl Model {
@@ -187,6 +198,9 @@ pub struct Compile {
     /// object is for linking into a program that has no runtime, and its C header is written beside it
     #[arg(long, value_name = "STAGE", value_parser = stage())]
     pub emit: Option<Stage>,
+    /// With --emit flow, stop after this pass, and write the graph as it leaves it
+    #[arg(long, value_name = "PASS", requires = "emit", value_parser = PossibleValuesParser::new(PASSES))]
+    pub after: Option<String>,
     /// Report how long each step took
     #[arg(long)]
     pub timing: bool,
@@ -283,8 +297,19 @@ fn named_shape(text: &str) -> Result<(String, Vec<u64>), &'static str> {
     named_numbers(text, 'x').ok_or("expected an input's name and its shape, such as x=2x3")
 }
 
-fn named_extents(text: &str) -> Result<(String, Vec<u64>), &'static str> {
-    named_numbers(text, ',').ok_or("expected a dimension's name and its extents, such as seq=128 or seq=16,64")
+fn named_extents(text: &str) -> Result<(String, Extents), &'static str> {
+    const EXPECTED: &str = "expected a dimension's name and its extents, such as seq=128, seq=16,64 or seq=1..512";
+    let Some((name, (min, max))) = text.rsplit_once('=').and_then(|(name, rest)| Some((name, rest.split_once("..")?)))
+    else {
+        return named_numbers(text, ',').map(|(name, each)| (name, Extents::Each(each))).ok_or(EXPECTED);
+    };
+    let bound =
+        |digits: &str, otherwise| if digits.is_empty() { Ok(otherwise) } else { digits.parse().or(Err(EXPECTED)) };
+    match (bound(min, 0)?, bound(max, MAX_OPEN)?) {
+        (min, max) if min.max(max) > MAX_OPEN => Err("a bound must be under 2^31"),
+        (min, max) if min > max => Err("the lower bound comes first, as in seq=1..512"),
+        (min, max) => Ok((name.to_owned(), Extents::Between(min, max))),
+    }
 }
 
 fn named_numbers(text: &str, separator: char) -> Option<(String, Vec<u64>)> {

@@ -11,7 +11,7 @@ use davit_llvm::{Output, Standalone, amdgpu};
 use davit_runtime::{Buffer, Bytes};
 use serde::de::DeserializeOwned;
 
-use crate::args::{self, Microkernels};
+use crate::args::{self, Extents, Microkernels};
 use crate::data::{Array, npz, shards, views};
 use crate::files::{File, Sources};
 use crate::header::Header;
@@ -113,6 +113,12 @@ impl Compiler {
         }
     }
 
+    /// The text of the graph that becomes the flow level, as a pass leaves it.
+    pub fn graph_after(&mut self, target: &Target, pass: &str) -> Result<Vec<u8>> {
+        let question = Question::GraphAfter(self.tuned(target)?, pass.into());
+        ask(&mut *self.core, &question).map(String::into_bytes)
+    }
+
     /// A standalone object and its header, whose names begin with `stem`.
     pub fn object(&mut self, target: &Target, stem: &str) -> Result<[Vec<u8>; 2]> {
         let Backend::Llvm { cpu, .. } = &target.backend else { return Err(Stage::Object.missing_from(&target.name)) };
@@ -120,7 +126,7 @@ impl Compiler {
         let Code::Kernels(kernels) = &executable else { unreachable!("LLVM is given kernels") };
         let signatures = &self.summary.signatures;
         let model = Standalone { kernels, program: &program, signatures, constants: &views(&constants) };
-        let Header { text, symbols } = Header::new(stem, &target.name, &model);
+        let Header { text, symbols } = Header::new(stem, &target.name, &model)?;
         let object = progress::during("generating an object", || model.compile(cpu, &symbols))?;
         self.timing.finished(format!("generate an object for {}", target.name));
         Ok([object, text.into_bytes()])
@@ -186,7 +192,12 @@ fn request(start: StartCore, file: &File, options: &args::Model) -> Result<(Sour
     let mut sources = Sources::default();
     let mut request = Request::new(sources.add(&file.name, &file.bytes));
     (request.entries, request.shapes) = (options.entries.clone(), options.shapes.clone());
-    request.dims = options.dims.clone();
+    for (name, extents) in options.dims.iter().cloned() {
+        match extents {
+            Extents::Each(each) => request.dims.push((name, each)),
+            Extents::Between(min, max) => request.bounds.push((name, min, max)),
+        }
+    }
     for location in survey(start, file)?.iter().flat_map(|survey| &survey.files) {
         request.external.push(sources.add(location, &external::open(file, location)?.bytes));
     }

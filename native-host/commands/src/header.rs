@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use davit_ir::hal::ALIGNMENT;
-use davit_ir::{DType, Port, Signature};
-use davit_llvm::Standalone;
+use davit_ir::{DType, Extent, OpenExtent, Port, Result, Signature};
+use davit_llvm::{Refusal, Standalone};
 
 pub struct Header {
     pub text: String,
@@ -16,7 +16,7 @@ pub struct Header {
 
 impl Header {
     /// Every name begins with the `stem` of the object's file.
-    pub fn new(stem: &str, target: &str, model: &Standalone) -> Header {
+    pub fn new(stem: &str, target: &str, model: &Standalone) -> Result<Header> {
         let letter_first = stem.starts_with(|c: char| c.is_ascii_alphabetic());
         let prefix = identifier(&if letter_first { stem.into() } else { format!("model_{stem}") });
         let mut names = Names::default();
@@ -29,17 +29,21 @@ impl Header {
             format!("typedef struct {{ unsigned char bytes[{bytes}]; }} __attribute__((aligned({ALIGNMENT}))) {name};")
         };
         let (state_type, workspace_type) =
-            (memory(&state, model.program.state_bytes), memory(&workspace, model.workspace_bytes()));
+            (memory(&state, model.program.state_bytes), memory(&workspace, model.workspace()?.bytes));
         let first = format!("const {state} *state, {workspace} *workspace");
         let entries: String =
             symbols.iter().zip(model.signatures).map(|(name, entry)| declare(name, &first, entry)).collect();
+        let (include, open) = match model.signatures.iter().any(Signature::is_open) {
+            true => ("#include <stddef.h>\n", about_open_shapes(&mut names, &prefix)),
+            false => Default::default(),
+        };
         let text = format!(
             "/* Written by Davit, for {target}. The object needs no library, allocates nothing and starts no thread. */
 
 #ifndef {guard}
 #define {guard}
 
-#include <stdint.h>
+{include}#include <stdint.h>
 
 #ifdef __cplusplus
 extern \"C\" {{
@@ -53,7 +57,7 @@ extern \"C\" {{
 /* Fills the state. Call it once, before the others. */
 void {init}({state} *state, {workspace} *workspace);
 
-/* Tensors are row-major. An output may overlap no other argument, unless its comment says so. */
+{open}/* Tensors are row-major. An output may overlap no other argument, unless its comment says so. */
 {entries}
 #ifdef __cplusplus
 }}
@@ -62,24 +66,57 @@ void {init}({state} *state, {workspace} *workspace);
 #endif
 "
         );
-        Header { text, symbols: [init].into_iter().chain(symbols).collect() }
+        Ok(Header { text, symbols: [init].into_iter().chain(symbols).collect() })
     }
 }
 
-fn declare(symbol: &str, first: &str, Signature { inputs, outputs, aliases, .. }: &Signature) -> String {
-    let mut names = Names::default();
+fn about_open_shapes(names: &mut Names, prefix: &str) -> String {
+    let codes = [("OUT_OF_BOUNDS", Refusal::OutOfBounds), ("MISFIT", Refusal::Misfit)];
+    let [bounds, misfit] =
+        codes.map(|(name, code)| format!("{} = {}", names.fresh(&format!("{prefix}_{name}")), code as u8));
+    format!(
+        "/* Each open extent follows its tensor, and the workspace is enough for any within their bounds. A function that has
+ * some returns 0 or one of these. Given NULL for its workspace, it only checks the extents and gives the outputs'. */
+enum {{
+  {bounds},
+  {misfit} /* the extents do not suit each other, or the model */
+}};
+
+"
+    )
+}
+
+fn declare(symbol: &str, first: &str, signature: &Signature) -> String {
+    let (Signature { inputs, outputs, aliases, .. }, mut names) = (signature, Names::default());
     let input_names: Vec<String> = inputs.iter().map(|port| names.fresh(&format!("in_{}", port.name))).collect();
-    let parameter = |qualifier: &str, port: &Port, name: &str, remark: &str| {
-        format!(",\n    {qualifier}{} *{name} /* {}{remark} */", c_type(port.ty.dtype), port.model_type())
+    let output_names: Vec<String> = outputs.iter().map(|port| names.fresh(&format!("out_{}", port.name))).collect();
+    let mut parameters = |qualifier: &str, star: &str, port: &Port, name: &str, remark: &str| {
+        let ty = within_comment(&port.model_type().to_string());
+        let mut text = format!(",\n    {qualifier}{} *{name} /* {ty}{remark} */", c_type(port.ty.dtype));
+        for (axis, extent) in port.ty.shape.iter().enumerate() {
+            if let Extent::Open(OpenExtent { min, max, .. }) = extent {
+                let name = names.fresh(&format!("{name}_axis{axis}"));
+                text += &format!(
+                    ",\n    size_t {star}{name} /* {}: {min} to {max} */",
+                    within_comment(&extent.to_string())
+                );
+            }
+        }
+        text
     };
-    let mut text = format!("void {symbol}(\n    {first}");
-    text.extend(inputs.iter().zip(&input_names).map(|(port, name)| parameter("const ", port, name, "")));
-    for (port, number) in outputs.iter().zip(0..) {
+    let mut text = format!("{} {symbol}(\n    {first}", if signature.is_open() { "int" } else { "void" });
+    text.extend(inputs.iter().zip(&input_names).map(|(port, name)| parameters("const ", "", port, name, "")));
+    for ((port, name), number) in outputs.iter().zip(&output_names).zip(0..) {
         let alias = aliases.iter().find(|&&(_, output)| output == number);
         let remark = alias.map(|&(input, _)| format!("; may be {}", input_names[input as usize]));
-        text += &parameter("", port, &names.fresh(&format!("out_{}", port.name)), &remark.unwrap_or_default());
+        text += &parameters("", "*", port, name, &remark.unwrap_or_default());
     }
     text + ");\n"
+}
+
+/// A dimension's name may be any text, and must not end the comment that it stands in.
+fn within_comment(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && !" {}<>()+-*,._".contains(c), "_")
 }
 
 /// A 16-bit float is passed as its bits.

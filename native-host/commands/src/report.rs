@@ -40,7 +40,9 @@ fn shortened(text: &str) -> String {
 
 fn point<'a>(group: Group<'a>, model: &'a File, Location { line, column }: Location) -> Group<'a> {
     if model.format() != Format::Text {
-        return group.element(Level::NOTE.message(format!("at line {line} of the text behind {}", model.name)));
+        // An ONNX node has a number, and no column.
+        let (unit, source) = if column == 0 { ("node", "graph") } else { ("line", "text") };
+        return group.element(Level::NOTE.message(format!("at {unit} {line} of the {source} behind {}", model.name)));
     }
     let content = model.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&model.bytes);
     let found = content.split(|&byte| byte == b'\n').nth(line as usize - 1).filter(|_| column <= MAX_COLUMN);

@@ -7,14 +7,14 @@ use davit_driver::{Backend, Code, Format, Target};
 use davit_ir::dvm::Variant;
 use davit_ir::kernel::Kernel;
 use davit_ir::text::list;
-use davit_ir::{Diagnostic, Result, Signature, ensure, hal, tensor};
+use davit_ir::{Diagnostic, FixedType, Result, Signature, ensure, hal, tensor};
 use davit_runtime::vm::Profile;
-use davit_runtime::{Buffer, Bytes, Instance, Module, vulkan};
+use davit_runtime::{Arguments, Buffer, Bytes, Input, Instance, Module, Output, Prepared, vulkan};
 
 use crate::args::Call;
 use crate::compiler::{self, Compiler, StartCore};
 use crate::data::inputs::{self, Given};
-use crate::data::{views, views_mut};
+use crate::data::{Tensor, views};
 use crate::files::File;
 use crate::progress;
 
@@ -60,7 +60,7 @@ impl Runner {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = call.threads.map_or_else(cores, usize::from);
         let start = Instant::now();
-        if let Some(module) = stored_module(file, call).map_err(|error| error.within(&file.name))? {
+        if let Some(module) = stored_module(file, call, given).map_err(|error| error.within(&file.name))? {
             return Runner::load(&module, call, given, threads, start).map_err(|error| error.within(&file.name));
         }
 
@@ -93,37 +93,70 @@ impl Runner {
         }
     }
 
-    /// The kernels, and the entry point's commands. Only compiled code is profiled.
-    pub fn host_program(&self) -> Option<(&[hal::Kernel], &[hal::Command])> {
-        let Engine::Compiled(instance) = &self.engine else { return None };
-        Some((&instance.program().kernels, &instance.program().entries[self.entry].commands))
+    /// Only compiled code has one.
+    pub fn host_program(&self) -> Option<&hal::Program> {
+        if let Engine::Compiled(instance) = &self.engine { Some(instance.program()) } else { None }
     }
 
-    pub fn output_buffers(&self) -> Result<Vec<Buffer>> {
-        let allocate = |port: &davit_ir::Port| {
-            Buffer::zeroed(port.ty.bytes()).map_err(|error| error.within(format!("a result of type {}", port.ty)))
-        };
-        self.signature.outputs.iter().map(allocate).collect()
+    /// Sets aside the memory for the results of calls on these inputs.
+    pub fn bind<'a>(&'a self, inputs: &'a [Tensor]) -> Result<Bound<'a>> {
+        let shapes: Vec<&[u64]> = inputs.iter().map(|input| &input.ty.shape[..]).collect();
+        let mut results = Vec::new();
+        if let Some(program) = self.host_program() {
+            for ty in program.entries[self.entry].instantiate(&self.signature, &shapes)?.outputs {
+                let blame = |error: Diagnostic| {
+                    hal::blame_shapes(error.within(format!("a result of type {ty}")), &self.signature, &shapes)
+                };
+                let mut data = Buffer::zeroed(ty.bytes()).map_err(blame)?;
+                // Only once it is touched does the system count it against what is asked for next.
+                data.fill(0);
+                results.push(Tensor { ty, data });
+            }
+        }
+        Ok(Bound { runner: self, shapes, inputs: inputs.iter().map(|input| &*input.data).collect(), results })
     }
 
-    pub fn call(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], profile: Option<&mut Profile>) -> Result<()> {
-        let results = match &mut self.engine {
-            Engine::Compiled(instance) => return instance.call_with_profile(self.entry, inputs, outputs, profile),
+    pub fn call_once(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut bound = self.bind(inputs)?;
+        progress::during("running", || bound.call(None))?;
+        Ok(bound.results)
+    }
+}
+
+/// An entry point with its inputs, to be called any number of times.
+pub struct Bound<'a> {
+    runner: &'a Runner,
+    shapes: Vec<&'a [u64]>,
+    inputs: Vec<&'a [u8]>,
+    results: Vec<Tensor>,
+}
+
+impl Bound<'_> {
+    /// The host program at these shapes, if the code is compiled.
+    pub fn prepared(&self) -> Result<Option<Prepared<'_>>> {
+        let Engine::Compiled(instance) = &self.runner.engine else { return Ok(None) };
+        instance.prepare(self.runner.entry, &self.shapes).map(Some)
+    }
+
+    pub fn call(&mut self, profile: Option<&mut Profile>) -> Result<()> {
+        let (Runner { engine, entry, signature, .. }, shapes, inputs) = (self.runner, &self.shapes, &self.inputs);
+        let results = match engine {
+            Engine::Compiled(instance) => {
+                let inputs: Arguments<Input> = inputs.iter().map(|bytes| Input::Host(bytes)).collect();
+                let mut outputs: Arguments<Output> =
+                    self.results.iter_mut().map(|result| Output::Host(&mut result.data)).collect();
+                return instance.prepare(*entry, shapes)?.run(&inputs, &mut outputs, profile);
+            }
             Engine::Interpreter { program, constants } => {
-                davit_interp::run(program, self.entry, &views(constants), inputs)?
+                davit_interp::run(program, *entry, &views(constants), shapes, inputs)?
             }
             Engine::Vm { program, kernels, constants } => {
-                davit_interp::hal::run((program, kernels), (self.entry, &self.signature), &views(constants), inputs)?
+                davit_interp::hal::run((program, kernels), (*entry, signature), &views(constants), shapes, inputs)?
             }
         };
-        outputs.iter_mut().zip(results).for_each(|(output, result)| output.copy_from_slice(&result));
+        let tensor = |(ty, bytes): (FixedType, Vec<u8>)| Ok(Tensor { ty, data: Buffer::copy_of(&bytes)? });
+        self.results = results.into_iter().map(tensor).collect::<Result<_>>()?;
         Ok(())
-    }
-
-    pub fn call_once(&mut self, inputs: &[Buffer]) -> Result<Vec<Buffer>> {
-        let mut outputs = self.output_buffers()?;
-        progress::during("running", || self.call(&views(inputs), &mut views_mut(&mut outputs), None))?;
-        Ok(outputs)
     }
 }
 
@@ -139,20 +172,23 @@ fn choose_target(name: &str) -> Result<Target> {
 }
 
 /// The file as a module with only the variants that `--target` allows, if it is one and has any.
-fn stored_module(file: &File, call: &Call) -> Result<Option<Module>> {
+fn stored_module(file: &File, call: &Call, given: &[Given]) -> Result<Option<Module>> {
     if file.format() != Format::Module {
         return Ok(None);
     }
-    let as_it_is = call.model.shapes.is_empty() && call.model.dims.is_empty() && call.model.weights.is_empty();
-    ensure!(as_it_is, "a module's shapes and weights are fixed");
     let mut module = Module::parse(&file.bytes)?;
+    // Where inputs are to be made up, these choose their open extents.
+    let may_choose = given.is_empty() && module.signatures.iter().any(Signature::is_open);
+    let keeps_shapes = may_choose || (call.model.shapes.is_empty() && call.model.dims.is_empty());
+    ensure!(keeps_shapes && call.model.weights.is_empty(), "a module's shapes and weights are fixed");
     if let Some(wanted) = &call.target {
         module.keep_target(wanted);
     }
     Ok((!module.variants.is_empty()).then_some(module))
 }
 
-/// The entry point of the wanted name. If several have it, the shapes of the inputs decide.
+/// The entry point of the wanted name. If several have it, the shapes of the inputs decide, and of those that take
+/// them, the one with the fewest open extents is the quickest.
 fn choose_entry(signatures: &[Signature], call: &Call, given: &[Given]) -> Result<usize> {
     let wanted = match (call.model.entries.first(), signatures) {
         (Some(name), _) => name,
@@ -165,7 +201,19 @@ fn choose_entry(signatures: &[Signature], call: &Call, given: &[Given]) -> Resul
             |&entry: &usize| format!("({})", list(signatures[entry].inputs.iter().map(|port| port.model_type())));
         let refusal = Diagnostic::invalid(format!("no entry point `{wanted}` takes inputs of the given shapes"))
             .help(format!("it was compiled for {}", list(named.iter().map(inputs))));
-        return named.into_iter().find(|&entry| inputs::have_shapes(given, &signatures[entry])).ok_or(refusal);
+        let open = |&entry: &usize| {
+            signatures[entry]
+                .inputs
+                .iter()
+                .flat_map(|port| &port.ty.shape)
+                .filter(|extent| extent.fixed().is_none())
+                .count()
+        };
+        return named
+            .into_iter()
+            .filter(|&entry| inputs::have_shapes(given, &signatures[entry]))
+            .min_by_key(open)
+            .ok_or(refusal);
     }
     named.first().copied().ok_or_else(|| {
         let names = list(signatures.iter().map(|signature| &signature.name));

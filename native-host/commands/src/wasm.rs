@@ -5,14 +5,17 @@
 use std::sync::{Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, ALIGNMENT, Function, Pool, Slot};
-use davit_ir::{Diagnostic, Port, Result};
+use davit_ir::hal::{ALIGNMENT, Function, Pool, Slot};
+use davit_ir::{Diagnostic, Result};
 use davit_runtime::vm::{self, Device};
-use davit_runtime::{Bytes, Driver, Instance, Job, Module, Needs, ThreadPool};
+use davit_runtime::{
+    Arguments, Bytes, Driver, Input, Instance, Job, Module, Needs, Output, ThreadPool, ensure_available,
+};
 use wasmtime::{Config, Engine, MemoryType, SharedMemory, Store, TypedFunc};
 
 const PAGE_BYTES: u64 = 1 << 16;
 const MAX_PAGES: u64 = 1 << 16;
+const ON_HOST: &str = "this driver keeps no tensors";
 
 /// Loads native code if the module has some for this machine, and otherwise its most demanding WebAssembly.
 pub fn load_any(module: &Module, threads: usize) -> Result<Instance> {
@@ -33,18 +36,17 @@ struct WasmDriver {
     /// One for each thread.
     workers: Vec<Mutex<Worker>>,
     memory: SharedMemory,
-    /// For each kernel.
-    tiles: Vec<usize>,
+    /// For each thread, in every call.
+    scratch_bytes: u64,
     constants: Vec<u64>,
     state: u64,
-    /// Where a call's arena, inputs and outputs go. Address 0 has the running dispatch's bindings.
+    /// Where a call's scratch, arena, inputs and outputs go. Address 0 has the running dispatch's bindings.
     free: Layout,
 }
 
 struct Worker {
     store: Store<()>,
     run: TypedFunc<(u32, u32, u32, u32, u32), ()>,
-    scratch: u32,
     trap: Option<wasmtime::Error>,
 }
 
@@ -64,37 +66,47 @@ impl Layout {
 
 impl WasmDriver {
     fn load(module: &Module, variant: &Variant<Bytes>, threads: usize) -> Result<WasmDriver> {
-        let hal::Program { state_bytes, initializer, entries, .. } = &variant.program;
         let needs = Needs::of(&variant.program);
         let threads = needs.threads(threads);
-
         let mut free = Layout { end: 0 };
         free.take(4 * needs.bindings as u64);
-        let scratch: Vec<u64> = (0..threads).map(|_| free.take(needs.scratch_bytes)).collect();
         let constants: Vec<u64> = module.constants.iter().map(|constant| free.take(constant.len() as u64)).collect();
-        let state = free.take(*state_bytes);
-        let end = |function: &Function, ports: &[&[Port]]| {
-            let (mut call, ports) = (free, ports.iter().copied().flatten());
-            ports.map(|port| port.ty.bytes()).chain([function.arena_bytes]).for_each(|bytes| _ = call.take(bytes));
-            call.end
-        };
-        let calls = entries.iter().zip(&module.signatures);
-        let ends = calls.map(|(entry, signature)| end(entry, &[&signature.inputs, &signature.outputs]));
-        let bytes = ends.fold(end(initializer, &[]), u64::max);
-        let pages = bytes.div_ceil(PAGE_BYTES);
-        if pages > MAX_PAGES {
-            return Err(Diagnostic::limit(format!("the model needs {bytes} bytes, and WebAssembly can address 4 GiB")));
-        }
-
-        let (memory, workers) = instantiate(&variant.executable, pages as u32, &scratch)
+        let state = free.take(variant.program.state_bytes);
+        let (memory, workers) = instantiate(&variant.executable, threads)
             .map_err(|error| Diagnostic::invalid(format!("cannot load the WebAssembly: {error:#}")))?;
         let threads = ThreadPool::new(threads)?;
-        let mut driver = WasmDriver { threads, workers, memory, tiles: needs.tiles, constants, state, free };
+        let mut driver =
+            WasmDriver { threads, workers, memory, scratch_bytes: needs.scratch_bytes, constants, state, free };
+        driver.grow(driver.places(&variant.program.initializer, &[], &[]).end)?;
         for (number, constant) in module.constants.iter().enumerate() {
             driver.write(driver.constants[number], constant);
             constant.release();
         }
         Ok(driver)
+    }
+
+    fn places(&self, function: &Function, inputs: &[Input], outputs: &[Output]) -> Places {
+        let mut free = self.free;
+        let scratch = self.workers.iter().map(|_| free.take(self.scratch_bytes.max(function.scratch_bytes))).collect();
+        let arena = free.take(function.arena_bytes);
+        let mut take = |argument: Input| free.take(argument.on_host(outputs).expect(ON_HOST).len() as u64);
+        let inputs = inputs.iter().copied().map(&mut take).collect();
+        let outputs = (0..outputs.len() as u32).map(Input::Donated).map(take).collect();
+        Places { scratch, arena, inputs, outputs, end: free.end }
+    }
+
+    /// Gives the memory at least so many bytes.
+    fn grow(&mut self, bytes: u64) -> Result<()> {
+        if bytes > MAX_PAGES * PAGE_BYTES {
+            return Err(Diagnostic::limit(format!("the model needs {bytes} bytes, and WebAssembly can address 4 GiB")));
+        }
+        if let more @ 1.. = bytes.div_ceil(PAGE_BYTES).saturating_sub(self.memory.size()) {
+            ensure_available(more * PAGE_BYTES)?;
+            self.memory
+                .grow(more)
+                .map_err(|_| Diagnostic::limit(format!("out of memory: cannot allocate {bytes} bytes")))?;
+        }
+        Ok(())
     }
 
     #[allow(unsafe_code)]
@@ -113,55 +125,62 @@ impl WasmDriver {
     }
 }
 
-/// Makes the memory, and a worker for each address of scratch.
-fn instantiate(executable: &[u8], pages: u32, scratch: &[u64]) -> wasmtime::Result<(SharedMemory, Vec<Mutex<Worker>>)> {
+/// Makes the memory, which is empty, and a worker for each thread.
+fn instantiate(executable: &[u8], threads: usize) -> wasmtime::Result<(SharedMemory, Vec<Mutex<Worker>>)> {
     let engine = Engine::new(Config::new().shared_memory(true))?;
     let module = wasmtime::Module::from_binary(&engine, executable)?;
-    let memory = SharedMemory::new(&engine, MemoryType::shared(pages, pages))?;
-    let worker = |&scratch: &u64| {
+    let memory = SharedMemory::new(&engine, MemoryType::shared(0, MAX_PAGES as u32))?;
+    let worker = |_| {
         let mut store = Store::new(&engine, ());
         let instance = wasmtime::Instance::new(&mut store, &module, &[memory.clone().into()])?;
         let run = instance.get_typed_func(&mut store, "run")?;
-        Ok(Mutex::new(Worker { store, run, scratch: scratch as u32, trap: None }))
+        Ok(Mutex::new(Worker { store, run, trap: None }))
     };
-    let workers = scratch.iter().map(worker).collect::<wasmtime::Result<_>>()?;
+    let workers = (0..threads).map(worker).collect::<wasmtime::Result<_>>()?;
     Ok((memory, workers))
 }
 
 impl Driver for WasmDriver {
-    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
-        const ON_HOST: &str = "this driver keeps no tensors";
-        let mut free = self.free;
-        let (arena, mut places) = (free.take(function.arena_bytes), Vec::new());
-        for input in inputs {
-            let bytes = input.on_host(outputs).expect(ON_HOST);
-            places.push(free.take(bytes.len() as u64));
-            self.write(places[places.len() - 1], bytes);
+    fn reserve(&mut self, job: &Job) -> Result<()> {
+        self.grow(self.places(job.function, job.inputs, job.outputs).end)
+    }
+
+    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
+        let places = self.places(function, inputs, outputs);
+        for (input, &address) in inputs.iter().zip(&places.inputs) {
+            self.write(address, input.on_host(outputs).expect(ON_HOST));
         }
-        let outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|output| output.on_host().expect(ON_HOST)).collect();
-        let results = outputs.iter().map(|output| free.take(output.len() as u64)).collect();
-        let mut call = Call { driver: self, arena, inputs: places, outputs: results };
-        vm::execute(function, &mut call, profile)?;
-        outputs.into_iter().zip(&call.outputs).for_each(|(output, &address)| call.driver.read(address, output));
+        vm::execute(kernels, function, &mut Call { driver: self, places: &places }, profile)?;
+        for (output, &address) in outputs.iter_mut().zip(&places.outputs) {
+            self.read(address, output.on_host().expect(ON_HOST));
+        }
         Ok(())
     }
 }
 
-/// The driver during one call, and the addresses of that call's pools.
+/// The addresses of one call's pools.
+struct Places {
+    /// For each thread.
+    scratch: Arguments<u64>,
+    arena: u64,
+    inputs: Arguments<u64>,
+    outputs: Arguments<u64>,
+    end: u64,
+}
+
+/// The driver during one call.
 struct Call<'a> {
     driver: &'a mut WasmDriver,
-    arena: u64,
-    inputs: Vec<u64>,
-    outputs: Vec<u64>,
+    places: &'a Places,
 }
 
 impl Call<'_> {
     fn address(&self, slot: Slot) -> u64 {
         let pool = match slot.pool {
-            Pool::Arena => self.arena,
+            Pool::Arena => self.places.arena,
             Pool::State => self.driver.state,
-            Pool::Input(number) => self.inputs[number as usize],
-            Pool::Output(number) => self.outputs[number as usize],
+            Pool::Input(number) => self.places.inputs[number as usize],
+            Pool::Output(number) => self.places.outputs[number as usize],
             Pool::Constant(number) => self.driver.constants[number as usize],
         };
         pool + slot.offset
@@ -169,20 +188,30 @@ impl Call<'_> {
 }
 
 impl Device for Call<'_> {
-    fn dispatch(&mut self, kernel: u32, bindings: &[Slot]) -> Result<()> {
+    fn dispatch(&mut self, kernel: u32, tiles: u64, bindings: &[Slot]) -> Result<()> {
         for (place, &slot) in (0..).step_by(4).zip(bindings) {
             self.driver.write(place, &(self.address(slot) as u32).to_le_bytes());
         }
-        let WasmDriver { threads, workers, tiles, .. } = &mut *self.driver;
+        let (WasmDriver { threads, workers, .. }, scratch) = (&mut *self.driver, &self.places.scratch);
         let worker = |thread: usize| workers[thread].lock().unwrap_or_else(PoisonError::into_inner);
-        threads.run(tiles[kernel as usize], |tiles, thread| {
-            let Worker { store, run, scratch, trap } = &mut *worker(thread);
-            if let Err(error) = run.call(store, (kernel, 0, tiles.start as u32, tiles.end as u32, *scratch)) {
+        threads.run(tiles as usize, |tiles, thread| {
+            let Worker { store, run, trap } = &mut *worker(thread);
+            if let Err(error) =
+                run.call(store, (kernel, 0, tiles.start as u32, tiles.end as u32, scratch[thread] as u32))
+            {
                 *trap = Some(error);
             }
         });
         let trap = (0..workers.len()).fold(None, |found, thread| worker(thread).trap.take().or(found));
         trap.map_or(Ok(()), |trap| Err(Diagnostic::bug(format!("kernel {kernel} trapped: {trap:#}"))))
+    }
+
+    fn write(&mut self, to: Slot, values: &[u64]) -> Result<()> {
+        (self.address(to)..)
+            .step_by(4)
+            .zip(vm::words(values))
+            .for_each(|(address, word)| self.driver.write(address, &word));
+        Ok(())
     }
 
     fn copy(&mut self, from: Slot, to: Slot) -> Result<()> {

@@ -56,13 +56,14 @@ typedef struct davit_port {
   const char *model_type;
   davit_dtype dtype;
   size_t rank;
+  /* An open extent is 0 here, and `bytes` is then 0 too. */
   const size_t *shape;
   size_t bytes;
   /* For an input that may be donated, the number of the output that it becomes, and the reverse. Otherwise -1. */
   ptrdiff_t alias;
 } davit_port;
 
-/* One function of a model, for one set of shapes. The model owns it: pass its address on, and never a copy's. */
+/* One function of a model. The model owns it: pass its address on, and never a copy's. */
 typedef struct davit_entry {
   const char *name;
   size_t input_count;
@@ -113,6 +114,34 @@ typedef struct davit_output {
  * that overlaps any other argument is refused. */
 int davit_call(const davit_entry *entry, const davit_input *inputs, size_t input_count, const davit_output *outputs,
                size_t output_count);
+
+/* Open shapes */
+
+/* An axis whose extent may differ from call to call. */
+typedef struct davit_dimension {
+  /* For an input, what the model calls it. For an output, how it follows from those, such as "2*seq". */
+  const char *name;
+  size_t min, max;
+} davit_dimension;
+
+/* Describes an axis of one of the entry point's own ports. If it is not open, this gives NULL, which is no failure. */
+const davit_dimension *davit_open_dimension(const davit_entry *entry, const davit_port *port, size_t axis);
+
+/* That of one input in one call, as it lies in memory. */
+typedef struct davit_shape {
+  size_t rank;
+  const size_t *extents;
+} davit_shape;
+
+/* Fills `extents`, which has room for the output's rank, given a shape for each input. It returns 0, or -1 for shapes
+ * that a call would refuse. */
+int davit_output_shape(const davit_entry *entry, const davit_shape *shapes, size_t input_count, size_t output,
+                       size_t *extents);
+
+/* As davit_call(), with a shape for each input. That is needed if an open input is `data`; a tensor has its own shape.
+ * Each output must have exactly the size that davit_output_shape() gives. */
+int davit_call_shaped(const davit_entry *entry, const davit_input *inputs, const davit_shape *shapes,
+                      size_t input_count, const davit_output *outputs, size_t output_count);
 
 #ifdef __cplusplus
 }

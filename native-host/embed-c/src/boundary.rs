@@ -7,6 +7,9 @@ use std::{ptr, slice};
 
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
+/// Up to this many take no allocation.
+pub type Few<T> = smallvec::SmallVec<[T; 16]>;
+
 thread_local! {
     static FAILURE: RefCell<CString> = RefCell::default();
 }

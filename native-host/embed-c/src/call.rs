@@ -4,13 +4,10 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use davit::{Input, Output, Port, Tensor};
-use smallvec::SmallVec;
 
-use crate::boundary::{Outcome, array, array_mut, present, status};
+use crate::boundary::{Few, Outcome, array, array_mut, present, status};
 use crate::model::Entry;
-
-/// Up to this many take no allocation.
-type Few<T> = SmallVec<[T; 16]>;
+use crate::shape::{self, Shape};
 
 /// A `davit_input` or a `davit_output`.
 #[repr(C)]
@@ -38,6 +35,19 @@ unsafe extern "C" fn davit_call(
     outputs: *const Argument,
     output_count: usize,
 ) -> c_int {
+    // SAFETY: see the header.
+    unsafe { davit_call_shaped(entry, inputs, std::ptr::null(), input_count, outputs, output_count) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn davit_call_shaped(
+    entry: Option<&Entry>,
+    inputs: *const Argument,
+    shapes: *const Shape,
+    input_count: usize,
+    outputs: *const Argument,
+    output_count: usize,
+) -> c_int {
     status(|| {
         let entry = &present("the entry point", entry)?.entry;
         // SAFETY: see the header.
@@ -59,6 +69,11 @@ unsafe extern "C" fn davit_call(
                     () => Input::tensor(&*tensor),
                 }
             });
+        }
+        if !shapes.is_null() {
+            // SAFETY: see the header.
+            let shapes = unsafe { shape::read(shapes, input_count) }?;
+            sources.iter_mut().zip(shapes).for_each(|(source, shape)| *source = source.with_shape(shape));
         }
         for &Argument { data, bytes, tensor } in outputs {
             // SAFETY: the header asks for valid pointers, and an output overlaps nothing else that is referred to.

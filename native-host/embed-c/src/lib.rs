@@ -5,6 +5,7 @@
 mod boundary;
 mod call;
 mod model;
+mod shape;
 mod tensor;
 
 use davit::DType::{self, *};

@@ -26,6 +26,13 @@ struct Port {
     alias: isize,
 }
 
+#[repr(C)]
+struct Dimension {
+    name: *const c_char,
+    min: usize,
+    max: usize,
+}
+
 /// It begins as `davit_entry` does. The later fields own what the earlier ones point to.
 #[repr(C)]
 pub struct Entry {
@@ -37,6 +44,8 @@ pub struct Entry {
     pub entry: davit::Entry,
     texts: Vec<CString>,
     ports: Vec<Port>,
+    /// For each axis of each of those.
+    dimensions: Vec<Vec<Option<Dimension>>>,
 }
 
 impl Entry {
@@ -57,6 +66,11 @@ impl Entry {
             alias: port.alias().map_or(-1, |number| number as isize),
         };
         let ports: Vec<Port> = entry.inputs().iter().chain(entry.outputs()).map(describe).collect();
+        let mut dimension =
+            |open: &davit::Dimension| Dimension { name: keep(&open.name), min: open.min, max: open.max };
+        let axes =
+            |port: &davit::Port| (0..port.shape().len()).map(|axis| port.dimension(axis).map(&mut dimension)).collect();
+        let dimensions = entry.inputs().iter().chain(entry.outputs()).map(axes).collect();
         let (inputs, outputs) = ports.split_at(entry.inputs().len());
         Entry {
             name,
@@ -67,6 +81,7 @@ impl Entry {
             entry,
             texts,
             ports,
+            dimensions,
         }
     }
 }
@@ -135,4 +150,10 @@ unsafe extern "C" fn davit_entry_named(model: Option<&Model>, name: *const c_cha
         let name = model.entry(&name)?.name();
         Ok(entries.iter().find(|own| own.entry.name() == name).expect("the model has it"))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn davit_open_dimension(entry: Option<&Entry>, port: *const Port, axis: usize) -> Option<&Dimension> {
+    let Entry { ports, dimensions, .. } = entry?;
+    dimensions[ports.iter().position(|own| ptr::eq(own, port))?].get(axis)?.as_ref()
 }

@@ -10,6 +10,21 @@
 //! # Ok::<(), davit::Error>(())
 //! ```
 //!
+//! # Open shapes
+//!
+//! If an input has an open [`Dimension`], each call gives its shape. The shapes of the outputs follow from those.
+//!
+//! ```no_run
+//! use davit::{Input, Model, Output};
+//!
+//! let model = Model::open("encoder.dvm")?;
+//! let (encode, ids) = (model.entry("main")?, [101i64, 7592, 102]);
+//! let shape = [1, ids.len()];
+//! let mut states = vec![0f32; encode.output_shapes(&[&shape])?[0].iter().product()];
+//! encode.call(&[Input::slice(&ids).with_shape(&shape)], &mut [Output::slice(&mut states)])?;
+//! # Ok::<(), davit::Error>(())
+//! ```
+//!
 //! # Tensors that stay on the device
 //!
 //! A [`Tensor`] lies where the model runs, so passing one copies nothing. If the model lets an output
@@ -53,11 +68,13 @@ mod element;
 mod entry;
 mod error;
 mod model;
+mod port;
 mod tensor;
 
 pub use argument::{Input, Output};
 pub use element::{DType, Element};
-pub use entry::{Entry, Port};
+pub use entry::Entry;
 pub use error::{Error, Result};
 pub use model::{Model, Options};
+pub use port::{Dimension, Port};
 pub use tensor::Tensor;

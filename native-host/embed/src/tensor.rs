@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use davit_runtime::{Buffer, Instance, Resident, TensorType};
+use davit_runtime::{Buffer, FixedType, Instance, Resident};
 
 use crate::element::{bytes, bytes_mut};
 use crate::{DType, Element, Error, Result};
@@ -25,8 +25,8 @@ pub(crate) enum Memory {
 }
 
 /// As messages write it, such as `2x3xf32`.
-pub(crate) fn tensor_type(dtype: DType, shape: &[usize]) -> TensorType {
-    TensorType { dtype: dtype.inner(), shape: shape.iter().map(|&extent| extent as u64).collect() }
+pub(crate) fn tensor_type(dtype: DType, shape: &[usize]) -> FixedType {
+    FixedType { dtype: dtype.inner(), shape: shape.iter().map(|&extent| extent as u64).collect() }
 }
 
 impl Tensor {

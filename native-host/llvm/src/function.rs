@@ -2,7 +2,7 @@
 
 use davit_ir::DType;
 use davit_ir::kernel::{
-    Address, Array, Expr, Factors, Kernel, Memory, Pack, REGISTER_LOCAL_BYTES, Statement, Tile, Type, Value,
+    Address, Array, Expr, Factors, Kernel, Memory, Pack, REGISTER_LOCAL_BYTES, Start, Statement, Tile, Type, Value,
 };
 use davit_ir::scalar::ScalarOp;
 use inkwell::basic_block::BasicBlock;
@@ -38,19 +38,25 @@ pub fn translate<'ctx>(
     };
     let binding =
         |number| Ok(ops.builder.build_load(pointer, at(table, pointer.into(), number), "")?.into_pointer_value());
-    let local = |(number, array): (usize, &Array)| match array.bytes() {
+    let bindings: Vec<PointerValue> = (0..kernel.bindings.len() as u64).map(binding).collect::<Built<_>>()?;
+    let local = |(number, array): (usize, &Array)| match (array.len.fixed(), kernel.local_start(number)) {
         // From the stack, LLVM can move it into registers.
-        1..=REGISTER_LOCAL_BYTES => {
-            let ty = ops.scalar(array.dtype).array_type(array.len as u32);
+        (Some(len @ 1..), _) if array.bytes().is_at_most(REGISTER_LOCAL_BYTES) => {
+            let ty = ops.scalar(array.dtype).array_type(len as u32);
             let place = ops.builder.build_alloca(ty, "")?;
             // If only vectors are ever stored, LLVM 22's SROA may join them before the last one is computed.
             ops.builder.build_store(place, ty.const_zero()).map(|_| place)
         }
-        _ => Ok(at(scratch, context.i8_type().into(), kernel.local_offset(number))),
+        (_, Start::Fixed(offset)) => Ok(at(scratch, context.i8_type().into(), offset)),
+        (_, Start::Listed(place)) => {
+            let (sizes, word) = (bindings[bindings.len() - 1].into(), context.i32_type());
+            let offset = ops.builder.build_load(word, at(sizes, word.into(), place as u64), "")?.into_int_value();
+            Ok(ops.offset(context.i8_type().into(), scratch.into_pointer_value(), offset))
+        }
     };
     let frame = Frame {
-        bindings: (0..kernel.bindings.len() as u64).map(binding).collect::<Built<_>>()?,
         locals: kernel.locals.iter().enumerate().map(local).collect::<Built<_>>()?,
+        bindings,
         tile_number: first.into_int_value(),
         thread_number: None,
     };
@@ -255,8 +261,15 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
             let place = ops.offset(self.tile_rows.get_type().into(), self.tile_rows, self.int(number));
             ops.builder.build_store(place, self.pointer(row))?;
         }
-        let int = |value: u64| self.int(value as i64).into();
-        let (prefetch, prefetch_stride) = tile.prefetch.unwrap_or((tile.panel, 0));
+        let int = |value: u64| BasicValueEnum::from(self.int(value as i64));
+        let (prefetch, prefetch_stride) =
+            tile.prefetch.map_or((tile.panel, int(0)), |(address, stride)| (address, self.get(stride)));
+        // The routine tests the stride at every step, unless this lets that fold away.
+        if tile.prefetch.is_some() && !prefetch_stride.into_int_value().is_const() {
+            let moves =
+                ops.builder.build_int_compare(IntPredicate::NE, prefetch_stride.into_int_value(), self.int(0), "")?;
+            ops.call("llvm.assume", &[], &[moves.into()])?;
+        }
         let [outer, inner] = tile.depth;
         let arguments: [BasicValueEnum; 14] = [
             self.pointer(tile.sums).into(),
@@ -267,12 +280,12 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
             self.pointer(tile.panel).into(),
             int(tile.panel_stride),
             int(tile.columns / tile.lanes),
-            int(outer.count),
-            self.int(outer.stride).into(),
-            int(inner.count),
-            self.int(inner.stride).into(),
+            self.get(outer.count),
+            self.get(outer.stride),
+            self.get(inner.count),
+            self.get(inner.stride),
             self.pointer(prefetch).into(),
-            int(prefetch_stride),
+            prefetch_stride,
         ];
         let (Factors::Floats(dtype) | Factors::Bytes(dtype)) = factors;
         let kind = if dtype == DType::U8 { "u8" } else { dtype.name() };
@@ -280,8 +293,8 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
     }
 
     fn pack(&self, &Pack { panel, width, from, columns, steps }: &Pack) -> Built<()> {
-        let sizes =
-            [columns as i64, 1, steps.count as i64, steps.stride, width as i64, 1].map(|size| self.int(size).into());
+        let int = |value: u64| BasicValueEnum::from(self.int(value as i64));
+        let sizes = [int(columns), int(1), self.get(steps.count), self.get(steps.stride), int(width), int(1)];
         let places = [panel, from].map(|address| self.pointer(address).into());
         self.ops.microkernel("davit_pack_32", None, &[&places[..], &sizes].concat()).map(drop)
     }

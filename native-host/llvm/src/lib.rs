@@ -23,7 +23,7 @@ use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 pub use link::link_shared;
 use module::CpuModule;
-pub use standalone::Standalone;
+pub use standalone::{Refusal, Standalone, Workspace};
 pub use target::host_processor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{FileType, TargetMachine};
 use inkwell::values::FunctionValue;
+use std::cell::Cell;
 
 use crate::ops::flag;
 use crate::{Output, function, microkernels, refused, target};
@@ -17,23 +18,29 @@ use crate::{Output, function, microkernels, refused, target};
 /// The schedule has done the loop optimizations, and hoisted what is invariant.
 const PASSES: &str = "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
+/// With open sizes, an address has several terms that are not constants. `instcombine` splits them among the loops in any
+/// order, and the schedule leaves loads in loops that may never run, so these are hoisted again.
+const OPEN_PASSES: &str = ",function(loop-mssa(licm))";
+
 /// A module for a CPU.
 pub struct CpuModule<'ctx> {
     pub context: &'ctx Context,
     pub module: Module<'ctx>,
     pub machine: TargetMachine,
     cpu: &'ctx Cpu,
+    is_open: Cell<bool>,
 }
 
 impl<'ctx> CpuModule<'ctx> {
     pub fn new(context: &'ctx Context, cpu: &'ctx Cpu) -> Result<Self> {
         let machine = target::machine(&cpu.triple, &cpu.name, &cpu.features)?;
-        Ok(CpuModule { context, module: create(context, &machine), machine, cpu })
+        Ok(CpuModule { context, module: create(context, &machine), machine, cpu, is_open: Cell::new(false) })
     }
 
     pub fn add_kernel(&self, number: usize, kernel: &Kernel) -> Result<FunctionValue<'ctx>> {
         let function = function::translate(self.context, &self.module, number, kernel).map_err(refused)?;
         self.adopt(function);
+        self.is_open.update(|is_open| is_open || !kernel.sizes.is_empty());
         Ok(function)
     }
 
@@ -55,7 +62,8 @@ impl<'ctx> CpuModule<'ctx> {
     }
 
     pub fn finish(&self, output: Output) -> Result<Vec<u8>> {
-        finish(&self.module, &self.machine, (PASSES, PassBuilderOptions::create()), output)
+        let passes = [PASSES, if self.is_open.get() { OPEN_PASSES } else { "" }].concat();
+        finish(&self.module, &self.machine, (&passes, PassBuilderOptions::create()), output)
     }
 }
 

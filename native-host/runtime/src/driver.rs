@@ -8,6 +8,10 @@ use crate::vm::Profile;
 
 /// Holds one variant's executable and pools on a device, and runs one call at a time.
 pub trait Driver: Send {
+    /// Grows the memory that is kept between calls, until it is enough for this call of an entry point. After a failure
+    /// there may be less than before, and later calls still work.
+    fn reserve(&mut self, job: &Job) -> Result<()>;
+
     /// Does a job, through [`vm::execute`](crate::vm::execute).
     fn run(&mut self, job: Job) -> Result<()>;
 
@@ -25,43 +29,57 @@ pub trait Driver: Send {
 /// One call of one of a variant's functions. An [`Instance`](crate::Instance) has verified the function, and seen that
 /// the arguments fit its signature.
 pub struct Job<'a, 'memory> {
+    pub kernels: &'a [hal::Kernel],
     pub function: &'a hal::Function,
+    /// As in [`hal::Template::loop_turns`].
+    pub loop_turns: u64,
     pub inputs: &'a [Input<'a>],
     pub outputs: &'a mut [Output<'memory>],
     pub profile: Option<&'a mut Profile>,
 }
 
-/// The most that any of a program's calls needs, for a driver to set aside once.
+/// The most that a program's calls need whatever their shapes, for a driver to set aside at once.
 #[derive(Clone)]
 pub struct Needs {
-    /// For each kernel.
-    pub tiles: Vec<usize>,
+    /// Of one dispatch.
+    tiles: u64,
     pub bindings: usize,
     /// For each thread.
     pub scratch_bytes: u64,
-    /// Of the entry points. Only the initializer can need more, and that is not kept.
+    /// Of the entry points. What the initializer needs beyond that is not kept.
     pub arena_bytes: u64,
 }
 
 impl Needs {
     pub fn of(hal::Program { kernels, initializer, entries, .. }: &hal::Program) -> Needs {
-        let commands = entries.iter().chain([initializer]).flat_map(|function| &function.commands);
-        let bindings = commands.map(|command| match command {
-            hal::Command::Dispatch { bindings, .. } => bindings.len(),
-            _ => 0,
-        });
+        let slots = entries.iter().flat_map(|entry| &entry.commands).map(|command| command.slots().count());
         Needs {
-            tiles: kernels.iter().map(|kernel| kernel.tiles as usize).collect(),
-            bindings: bindings.max().unwrap_or(0),
-            scratch_bytes: kernels.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0),
-            arena_bytes: entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0),
+            tiles: kernels.iter().map(|kernel| kernel.tiles.unwrap_or(u64::MAX)).fold(1, u64::max),
+            bindings: slots
+                .chain(initializer.commands.iter().map(|command| command.slots().count()))
+                .max()
+                .unwrap_or(0),
+            scratch_bytes: kernels.iter().map(|kernel| kernel.scratch_bytes).fold(initializer.scratch_bytes, u64::max),
+            arena_bytes: entries.iter().filter_map(|entry| entry.arena_bytes.fixed()).max().unwrap_or(0),
         }
     }
 
-    /// As many of the `offered` threads as some kernel has tiles for.
+    /// As many of the `offered` threads as some kernel may have tiles for.
     pub fn threads(&self, offered: usize) -> usize {
-        offered.clamp(1, self.tiles.iter().copied().fold(1, usize::max))
+        (offered as u64).clamp(1, self.tiles) as usize
     }
+}
+
+/// Replaces memory that `has` fewer bytes than are `needed`. The old is freed first.
+///
+/// What has grown before gets a little to spare if there is room, so that sizes that creep up seldom allocate.
+pub(crate) fn grow<M>(memory: &mut M, has: u64, needed: u64, allocate: impl Fn(u64) -> Result<M>) -> Result<()> {
+    if needed > has {
+        *memory = allocate(0)?;
+        let ample = needed.max(has + has / 16);
+        *memory = allocate(ample).or_else(|error| if ample > needed { allocate(needed) } else { Err(error) })?;
+    }
+    Ok(())
 }
 
 /// Makes another driver over the same code, constants and state, for a call that finds the others busy.

@@ -1,23 +1,32 @@
 //! A loaded module: it checks each call, and finds it a driver that is free.
 
-use std::sync::{Mutex, PoisonError};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
-use davit_ir::{Port, Result, Signature, ensure, hal};
+use davit_ir::hal::{self, Call};
+use davit_ir::{Diagnostic, FixedType, Port, Result, Signature, ensure};
 use smallvec::SmallVec;
 
 use crate::cpu::process::{StandardFloats, generation};
+use crate::recent::Recent;
 use crate::vm::Profile;
 use crate::{Bytes, Driver, Helpers, Input, Job, Module, Output, Resident};
 
 /// A call's inputs or outputs. Up to this many take no allocation.
 pub type Arguments<T> = SmallVec<[T; 16]>;
+/// The same for the extents of all of a call's inputs.
+pub type Extents = SmallVec<[u64; 96]>;
 
 /// A module that is ready to be called, from any number of threads.
 pub struct Instance {
     target: String,
     signatures: Vec<Signature>,
     program: hal::Program,
+    /// The size of each constant.
+    constants: Vec<u64>,
+    /// For each entry point.
+    recent: Vec<Recent>,
     /// The driver that was loaded. It is preferred, since only it has worker threads.
     first: Slot,
     /// For calls that find it busy. No call waits for one of these locks, which a fork may have left held for good.
@@ -42,16 +51,32 @@ impl Instance {
         let constants: Vec<u64> = module.constants.iter().map(|constant| constant.len() as u64).collect();
         variant.program.verify(&module.signatures, &constants)?;
         let (mut driver, _mode) = (Box::new(load()?) as Box<dyn Driver>, StandardFloats::set());
-        driver.run(Job { function: &variant.program.initializer, inputs: &[], outputs: &mut [], profile: None })?;
-        Ok(Instance {
+        let hal::Program { kernels, initializer, entries, .. } = &variant.program;
+        driver.run(Job {
+            kernels,
+            function: initializer,
+            loop_turns: 0,
+            inputs: &[],
+            outputs: &mut [],
+            profile: None,
+        })?;
+        let instance = Instance {
             target: variant.target.clone(),
             signatures: module.signatures.clone(),
             program: variant.program.clone(),
+            constants,
+            recent: entries.iter().map(|_| Recent::default()).collect(),
             helpers: driver.helpers(),
             first: Mutex::new(Some(driver)),
             spares: (0..SPARES).map(|_| Mutex::default()).collect(),
             generation: generation(),
-        })
+        };
+        // So that not even the first call at a fixed shape allocates.
+        for (entry, signature) in module.signatures.iter().enumerate().filter(|(_, signature)| !signature.is_open()) {
+            let types: Vec<FixedType> = signature.inputs.iter().filter_map(Port::fixed).collect();
+            instance.prepare(entry, &Vec::from_iter(types.iter().map(|ty| &ty.shape[..])))?;
+        }
+        Ok(instance)
     }
 
     /// The name of the target that was loaded.
@@ -68,36 +93,13 @@ impl Instance {
         self.with_driver(|driver| driver.allocate(bytes))
     }
 
-    /// Calls an entry point on the host's memory.
-    pub fn call(&self, entry: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.call_with_profile(entry, inputs, outputs, None)
-    }
-
-    /// The same, and adds the time of each of its commands to `profile`.
-    pub fn call_with_profile(
-        &self,
-        entry: usize,
-        inputs: &[&[u8]],
-        outputs: &mut [&mut [u8]],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
-        let inputs: Arguments<Input> = inputs.iter().map(|bytes| Input::Host(bytes)).collect();
-        let mut outputs: Arguments<Output> = outputs.iter_mut().map(|bytes| Output::Host(bytes)).collect();
-        self.run(entry, &inputs, &mut outputs, profile)
-    }
-
-    /// Calls an entry point. Each argument is a row-major tensor, aligned to its element's size.
-    pub fn run(
-        &self,
-        entry: usize,
-        inputs: &[Input],
-        outputs: &mut [Output],
-        profile: Option<&mut Profile>,
-    ) -> Result<()> {
+    /// An entry point for inputs that lie in memory with these shapes. It allocates nothing if they were lately asked for.
+    pub fn prepare(&self, entry: usize, shapes: &[&[u64]]) -> Result<Prepared<'_>> {
         ensure!(entry < self.signatures.len(), "the module has no entry point {entry}");
-        check_arguments(&self.signatures[entry], inputs, outputs)?;
-        let (function, _mode) = (&self.program.entries[entry], StandardFloats::set());
-        self.with_driver(|driver| driver.run(Job { function, inputs, outputs, profile }))
+        let signature = &self.signatures[entry];
+        let call =
+            self.recent[entry].find_or_make(shapes, || self.program.call(entry, signature, shapes, &self.constants))?;
+        Ok(Prepared { instance: self, signature, call })
     }
 
     fn with_driver<T>(&self, work: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
@@ -129,36 +131,79 @@ impl Drop for Instance {
     }
 }
 
-fn check_arguments(signature: &Signature, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let sides = [("input", &signature.inputs, inputs.len()), ("output", &signature.outputs, outputs.len())];
-    for (kind, ports, given) in sides {
-        ensure!(given == ports.len(), "the entry point has {} {kind}s, not {given}", ports.len());
-    }
-    for ((port, input), number) in signature.inputs.iter().zip(inputs).zip(0..) {
-        match *input {
-            Input::Host(bytes) => check_host("input", port, bytes)?,
-            Input::Device(memory) => check_size("input", port, memory.bytes())?,
-            Input::Donated(output) => {
-                let same_type = signature.outputs.get(output as usize).is_some_and(|output| output.ty == port.ty);
-                let allowed = same_type && signature.aliases.contains(&(number, output));
-                ensure!(allowed, "input `{}` cannot be donated: the model aliases no output to it", port.name);
-            }
-        }
-    }
-    signature.outputs.iter().zip(outputs).try_for_each(|(port, output)| match output {
-        Output::Host(bytes) => check_host("output", port, bytes),
-        Output::Device(memory) => check_size("output", port, memory.bytes()),
-    })
+/// An entry point at one set of shapes.
+pub struct Prepared<'a> {
+    instance: &'a Instance,
+    signature: &'a Signature,
+    call: Arc<Call>,
 }
 
-fn check_size(kind: &str, Port { name, ty, .. }: &Port, bytes: u64) -> Result<()> {
+impl Deref for Prepared<'_> {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
+}
+
+impl Prepared<'_> {
+    /// Calls it on the host's memory.
+    pub fn call(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let inputs: Arguments<Input> = inputs.iter().map(|bytes| Input::Host(bytes)).collect();
+        let mut outputs: Arguments<Output> = outputs.iter_mut().map(|bytes| Output::Host(bytes)).collect();
+        self.run(&inputs, &mut outputs, None)
+    }
+
+    /// Calls it, and adds the time of each of its commands to `profile`. Each argument is a row-major tensor, aligned to
+    /// its element's size.
+    pub fn run(&self, inputs: &[Input], outputs: &mut [Output], profile: Option<&mut Profile>) -> Result<()> {
+        self.check_arguments(inputs, outputs)?;
+        let (kernels, Call { function, loop_turns, .. }) = (&self.instance.program.kernels, &*self.call);
+        let job = Job { kernels, function, loop_turns: *loop_turns, inputs, outputs, profile };
+        let _mode = StandardFloats::set();
+        self.instance.with_driver(|driver| {
+            driver.reserve(&job).map_err(|error| self.blame_shapes(error))?;
+            driver.run(job)
+        })
+    }
+
+    /// Has an error about a limit, such as that of memory, name the inputs whose shapes led to it.
+    fn blame_shapes(&self, error: Diagnostic) -> Diagnostic {
+        hal::blame_shapes(error, self.signature, &Vec::from_iter(self.inputs.iter().map(|ty| &ty.shape[..])))
+    }
+
+    fn check_arguments(&self, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        let signature = self.signature;
+        let sides = [("input", &signature.inputs, inputs.len()), ("output", &signature.outputs, outputs.len())];
+        for (kind, ports, given) in sides {
+            ensure!(given == ports.len(), "the entry point has {} {kind}s, not {given}", ports.len());
+        }
+        for (((port, ty), input), number) in signature.inputs.iter().zip(&self.inputs).zip(inputs).zip(0..) {
+            match *input {
+                Input::Host(bytes) => check_host("input", port, ty, bytes)?,
+                Input::Device(memory) => check_size("input", port, ty, memory.bytes())?,
+                Input::Donated(output) => {
+                    let allowed =
+                        self.outputs.get(output as usize) == Some(ty) && signature.aliases.contains(&(number, output));
+                    ensure!(allowed, "input `{}` cannot be donated: the model aliases no output to it", port.name);
+                }
+            }
+        }
+        signature.outputs.iter().zip(&self.outputs).zip(outputs).try_for_each(|((port, ty), output)| match output {
+            Output::Host(bytes) => check_host("output", port, ty, bytes),
+            Output::Device(memory) => check_size("output", port, ty, memory.bytes()),
+        })
+    }
+}
+
+fn check_size(kind: &str, Port { name, .. }: &Port, ty: &FixedType, bytes: u64) -> Result<()> {
     ensure!(bytes == ty.bytes(), "{kind} `{name}` is a {ty}, but has {bytes} bytes");
     Ok(())
 }
 
-fn check_host(kind: &str, port: &Port, bytes: &[u8]) -> Result<()> {
-    check_size(kind, port, bytes.len() as u64)?;
-    let element = port.ty.dtype.bytes() as usize;
+fn check_host(kind: &str, port: &Port, ty: &FixedType, bytes: &[u8]) -> Result<()> {
+    check_size(kind, port, ty, bytes.len() as u64)?;
+    let element = ty.dtype.bytes() as usize;
     let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (element - 1) == 0;
     ensure!(aligned, "{kind} `{}` is not aligned to {element} bytes", port.name);
     Ok(())

@@ -31,7 +31,10 @@ enum Storage {
 impl Buffer {
     pub fn zeroed(bytes: u64) -> Result<Buffer> {
         let buffer = usize::try_from(bytes).ok().and_then(Buffer::allocate);
-        buffer.ok_or_else(|| Diagnostic::limit(format!("out of memory: cannot allocate {bytes} bytes")))
+        let buffer =
+            buffer.ok_or_else(|| Diagnostic::limit(format!("out of memory: cannot allocate {bytes} bytes")))?;
+        // A large one is so far only promised.
+        crate::ensure_available(bytes).map(|()| buffer)
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Buffer> {

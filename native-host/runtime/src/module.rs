@@ -10,7 +10,7 @@ use crate::cpu::{self, CpuDriver};
 use crate::{Buffer, Bytes, Instance, hip};
 
 pub struct Module {
-    /// The entry points, in the order by which [`Instance::call`] numbers them.
+    /// The entry points, in the order by which [`Instance::prepare`] numbers them.
     pub signatures: Vec<Signature>,
     /// Each is aligned to its element's size.
     pub constants: Vec<Bytes>,

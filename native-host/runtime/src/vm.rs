@@ -2,16 +2,25 @@
 
 use std::time::{Duration, Instant};
 
-use davit_ir::Result;
-use davit_ir::hal::{Command, Function, Slot};
+use davit_ir::hal::{Command, Function, Kernel, Slot};
+use davit_ir::{Diagnostic, Result};
 
 /// A device during one call. Each operation sees the effects of those before it.
 pub trait Device {
-    fn dispatch(&mut self, kernel: u32, bindings: &[Slot]) -> Result<()>;
+    /// There is at least one tile.
+    fn dispatch(&mut self, kernel: u32, tiles: u64, bindings: &[Slot]) -> Result<()>;
+
+    /// Fills the slot with the [`words`] of the values.
+    fn write(&mut self, to: Slot, values: &[u64]) -> Result<()>;
     fn copy(&mut self, from: Slot, to: Slot) -> Result<()>;
     /// Fills `into`, which has the slot's size.
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()>;
     fn release(&mut self, constant: u32);
+}
+
+/// Sizes as kernels read them.
+pub fn words(values: &[u64]) -> impl Iterator<Item = [u8; 4]> {
+    values.iter().map(|&value| (value as u32).to_le_bytes())
 }
 
 /// Where the time of one entry point's calls went.
@@ -25,18 +34,23 @@ pub struct Profile {
 type Loops = smallvec::SmallVec<[(usize, u64); 4]>;
 
 /// Runs a verified function to its end.
-pub fn execute(function: &Function, device: &mut impl Device, profile: Option<&mut Profile>) -> Result<()> {
+pub fn execute(
+    kernels: &[Kernel],
+    function: &Function,
+    device: &mut impl Device,
+    profile: Option<&mut Profile>,
+) -> Result<()> {
     let (mut at, mut loops) = (0, Loops::new());
     let Some(profile) = profile else {
         while let Some(command) = function.commands.get(at) {
-            at = step(command, device, at, &mut loops)?.unwrap_or(at + 1);
+            at = step(kernels, command, device, at, &mut loops)?.unwrap_or(at + 1);
         }
         return Ok(());
     };
     profile.commands.resize(function.commands.len(), Default::default());
     while let Some(command) = function.commands.get(at) {
         let start = Instant::now();
-        let jump = step(command, device, at, &mut loops)?;
+        let jump = step(kernels, command, device, at, &mut loops)?;
         let (count, time) = &mut profile.commands[at];
         *count += 1;
         *time += start.elapsed();
@@ -47,9 +61,22 @@ pub fn execute(function: &Function, device: &mut impl Device, profile: Option<&m
 
 /// Runs one command, and returns where it jumps to, if it does.
 #[inline]
-fn step(command: &Command, device: &mut impl Device, at: usize, loops: &mut Loops) -> Result<Option<usize>> {
+fn step(
+    kernels: &[Kernel],
+    command: &Command,
+    device: &mut impl Device,
+    at: usize,
+    loops: &mut Loops,
+) -> Result<Option<usize>> {
     match command {
-        Command::Dispatch { kernel, bindings, .. } => device.dispatch(*kernel, bindings)?,
+        Command::Dispatch { kernel, bindings, tiles, .. } => {
+            if let Some(tiles @ 1..) = tiles.or(kernels[*kernel as usize].tiles) {
+                device.dispatch(*kernel, tiles, bindings)?;
+            }
+        }
+        Command::Write { to, values } => device.write(*to, values)?,
+        Command::Fail(message) => return Err(Diagnostic::invalid(message)),
+        Command::Require(_) => unreachable!("a verified function has no requirement"),
         Command::Copy { from, to } => device.copy(*from, *to)?,
         Command::Release(constant) => device.release(*constant),
         Command::Jump(target) => return Ok(Some(*target as usize)),
@@ -83,9 +110,13 @@ mod tests {
     }
 
     impl Device for Scripted {
-        fn dispatch(&mut self, kernel: u32, _: &[Slot]) -> Result<()> {
+        fn dispatch(&mut self, kernel: u32, _: u64, _: &[Slot]) -> Result<()> {
             self.ran.push(kernel);
             Ok(())
+        }
+
+        fn write(&mut self, _: Slot, _: &[u64]) -> Result<()> {
+            unreachable!("the function has no sizes")
         }
 
         fn copy(&mut self, _: Slot, _: Slot) -> Result<()> {
@@ -104,7 +135,8 @@ mod tests {
 
     #[test]
     fn a_loop_runs_until_its_branch_is_out_of_range() {
-        let dispatch = |kernel| Command::Dispatch { kernel, bindings: vec![], origins: vec![] };
+        let dispatch = |kernel| Command::Dispatch { kernel, bindings: vec![], origins: vec![], tiles: None };
+        let kernels = vec![Kernel { name: String::new(), tiles: Some(1), scratch_bytes: 0, threads: None }; 9];
         for (bytes, exit) in [(1, -1), (4, -1), (4, 256)] {
             let branch = Command::Branch {
                 on: Slot { pool: Pool::Arena, offset: 0, bytes },
@@ -114,7 +146,13 @@ mod tests {
             let commands = vec![branch, dispatch(7), dispatch(8), Command::Jump(0)];
             let mut device = Scripted { answers: vec![0, 1, exit], ran: vec![] };
             let mut profile = Profile::default();
-            execute(&Function { arena_bytes: 4, commands }, &mut device, Some(&mut profile)).unwrap();
+            execute(
+                &kernels,
+                &Function { arena_bytes: 4, scratch_bytes: 0, commands },
+                &mut device,
+                Some(&mut profile),
+            )
+            .unwrap();
             assert_eq!(device.ran, [7, 8, 8]);
             assert_eq!(profile.commands.iter().map(|command| command.0).collect::<Vec<_>>(), [3, 1, 2, 2]);
         }

@@ -3,7 +3,7 @@
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::Value;
-use davit_ir::{DType, Result, TensorType};
+use davit_ir::{DType, Result, TensorType, sizes};
 
 use super::Generator;
 
@@ -37,8 +37,9 @@ impl Generator {
     /// Exponentials over their sum, times values. The maximum that is taken off is the row's, another, or none.
     pub(super) fn like_softmax(&mut self) -> Result<()> {
         use ScalarOp::*;
-        let (rows, depth, columns) = (self.one_of(&[1, 5, 17]), self.one_of(&[4, 17, 40]), self.one_of(&[3, 16]));
-        let (scores, shift) = (self.fresh(DType::F32, &[rows, depth], true)?, self.one_of(&[0.0, 78.0, -78.0]));
+        let (rows, depth, columns) = (self.one_of(&[1, 5, 17]), self.one_of(&[4, 17, 40]), self.one_of(&[3u64, 16]));
+        let (scores, shift) =
+            (self.first_input(DType::F32, &[rows, depth], &[0, 1])?, self.one_of(&[0.0, 78.0, -78.0]));
         let mut scores = self.with(Add, scores, shift)?;
         let dims: &[usize] = self.one_of(&[&[][..], &[1], &[1], &[0], &[0, 1]]);
         if !dims.is_empty() {
@@ -49,7 +50,10 @@ impl Generator {
         let sums = self.over(Add, weights, &[1])?;
         let shares = self.b.apply(Div, &[weights, sums])?;
         // Positive values do not cancel, so each result is as exact as its terms.
-        let (values, size) = (self.fresh(DType::F32, &[depth, columns], true)?, self.one_of(&[1.0, 3e37, 1e-25]));
+        let (values, size) = (
+            self.fresh(DType::F32, &sizes![self.b.shape(scores)[1], columns], true)?,
+            self.one_of(&[1.0, 3e37, 1e-25]),
+        );
         let values = self.with(Add, values, 5.0).and_then(|values| self.with(Mul, values, size))?;
         let mixed = self.product(shares, values)?;
         self.pool.push(mixed);
@@ -61,12 +65,12 @@ impl Generator {
         let (rows, block, columns) =
             (self.one_of(&[1, 2, 7]), self.one_of(&[16, 32, 288]), self.one_of(&[240, 256, 263]));
         let (depth, is_transposed) = (288, self.below(2) == 0);
-        let (x, own) = (self.fresh(DType::F32, &[rows, depth], true)?, axes(&[depth, columns]));
+        let (x, own) = (self.first_input(DType::F32, &[rows, depth], &[0])?, axes(&sizes![depth, columns]));
         let mut stored = |dtype: DType, (length, along): (u64, Index)| {
             let mut sides = [(length, along), (columns, own[1].clone())];
             sides.rotate_left(usize::from(is_transposed));
-            let value = self.fresh(dtype, &[sides[0].0, sides[1].0], false)?;
-            let whole = self.b.view(value, sides.map(|side| side.1).into(), &[depth, columns])?;
+            let value = self.fresh(dtype, &sizes![sides[0].0, sides[1].0], false)?;
+            let whole = self.b.view(value, sides.map(|side| side.1).into(), &sizes![depth, columns])?;
             self.b.convert(whole, DType::F32)
         };
         let blocks = (depth / block, own[0].quotient(block));

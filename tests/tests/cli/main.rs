@@ -4,6 +4,7 @@ mod commands;
 mod cores;
 mod data;
 mod modules;
+mod open;
 mod outputs;
 mod refusals;
 mod terminal;

@@ -3,6 +3,7 @@
 mod linking;
 mod microkernels;
 mod objects;
+mod open;
 mod programs;
 
 use std::fs::File;

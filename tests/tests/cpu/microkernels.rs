@@ -2,8 +2,10 @@
 //!
 //! A variant that neither this machine nor qemu can run is compiled and linked.
 
+use std::collections::BTreeMap;
+
 use davit_driver::Target;
-use davit_ir::kernel::{Statement, walk};
+use davit_ir::kernel::{Expr, Statement, walk};
 use davit_tests::Folder;
 use davit_tests::tools::{processor, with_microkernels};
 
@@ -14,12 +16,16 @@ fn scheduled_tile(target: &Target, [factor, sum]: [&str; 2]) -> Option<[u64; 3]>
     let sample = programs::matmul([48, 100, 768], [factor, factor, sum], true);
     let (mut found, kernels) = (None, davit_lower::lower(&sample.program, processor(target).0).unwrap().kernels);
     for kernel in &kernels {
+        let mut constants = BTreeMap::new();
         walk(&kernel.body, &mut |statement| {
+            if let Statement::Let(value, Expr::Constant(scalar)) = statement {
+                constants.insert(*value, scalar.bits());
+            }
             if let Statement::Tile(_, tile) = statement {
                 found = found.or(Some([
                     tile.rows.len() as u64,
                     tile.columns,
-                    100 / (tile.depth[0].count * tile.depth[1].count),
+                    100 / (constants[&tile.depth[0].count] * constants[&tile.depth[1].count]),
                 ]));
             }
         });

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use davit_driver::Model;
-use davit_ir::DType;
 use davit_ir::scalar::Scalar;
+use davit_ir::{DType, FixedType};
 use davit_tests::generate::Sample;
 use davit_tests::samples::DENSE;
 use davit_tests::tools::{output, processor};
@@ -29,7 +29,7 @@ fn call(name: &str, sample: &Sample) -> String {
     let signature = &sample.program.functions[0].signature;
     let (mut before, mut arguments, mut after) = (String::new(), String::new(), String::new());
     for (number, port) in signature.inputs.iter().chain(&signature.outputs).enumerate() {
-        let bytes = port.ty.bytes();
+        let bytes = port.fixed().unwrap().bytes();
         before += &format!("static alignas(8) char p{number}[{bytes} + 1];\n");
         arguments += &format!(", (void *)p{number}");
         match number < signature.inputs.len() {
@@ -67,17 +67,19 @@ fn compare(
     board: Board,
     options: &str,
     samples: &[(String, Sample)],
-    reference: impl Fn(&Sample, &[&[u8]]) -> Vec<Vec<u8>>,
+    reference: impl Fn(&Sample, &[&[u8]]) -> Vec<(FixedType, Vec<u8>)>,
     agree: impl Fn(Scalar, Scalar) -> bool,
 ) {
     let written = run_all(board, options, samples);
     let (mut rest, mut faults) = (&written[..], Vec::new());
     for (name, sample) in samples.iter().filter(|_| board.can_run()) {
         let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
-        for (port, expected) in sample.program.functions[0].signature.outputs.iter().zip(reference(sample, &inputs)) {
+        for (port, (ty, expected)) in
+            sample.program.functions[0].signature.outputs.iter().zip(reference(sample, &inputs))
+        {
             let got = rest.split_off(..expected.len()).expect("the program writes every output");
             let pair = |n| [got, &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, n));
-            let wrong = (0..port.ty.elements() as usize).find(|&n| !agree(pair(n)[0], pair(n)[1]));
+            let wrong = (0..ty.elements() as usize).find(|&n| !agree(pair(n)[0], pair(n)[1]));
             faults.extend(wrong.map(|n| format!("{name}: {}[{n}] is {}, not {}", port.name, pair(n)[0], pair(n)[1])));
         }
     }
@@ -87,8 +89,9 @@ fn compare(
 fn check_models(board: Board, options: &str) {
     let random = (5000..5006).map(|seed| (format!("seed_{seed}"), Sample::generate(seed, 2000)));
     let samples = programs::assorted().into_iter().map(|(name, sample)| (name.to_owned(), sample)).chain(random);
-    let interpret =
-        |sample: &Sample, inputs: &[&[u8]]| davit_interp::run(&sample.program, 0, &sample.constants(), inputs).unwrap();
+    let interpret = |sample: &Sample, inputs: &[&[u8]]| {
+        davit_interp::run(&sample.program, 0, &sample.constants(), &sample.shapes(), inputs).unwrap()
+    };
     let close = |got: Scalar, expected: Scalar| {
         let tolerance = if got.dtype().is_float() { 1e-6 * expected.to_f64().abs() } else { 0.0 };
         got == expected || (got.to_f64() - expected.to_f64()).abs() <= tolerance
@@ -120,7 +123,7 @@ mod every_op {
         let evaluate = |sample: &Sample, inputs: &[&[u8]]| {
             let lowered = davit_lower::lower(&sample.program, &machine).unwrap();
             let entry = (0, &sample.program.functions[0].signature);
-            davit_interp::hal::run((&lowered.hal, &lowered.kernels), entry, &[], inputs).unwrap()
+            davit_interp::hal::run((&lowered.hal, &lowered.kernels), entry, &[], &sample.shapes(), inputs).unwrap()
         };
         let same =
             |got: Scalar, expected: Scalar| got == expected || got.to_f64().is_nan() && expected.to_f64().is_nan();

@@ -2,7 +2,7 @@
 
 use davit_driver::{Model, Request, Source};
 use davit_ir::scalar::Scalar;
-use davit_ir::{ConstantData, DType, Result, SourceId, Sources, TensorType};
+use davit_ir::{ConstantData, DType, FixedType, Result, SourceId, Sources};
 use davit_tests::generate::Sample;
 
 /// A model's text, as the only source.
@@ -16,7 +16,7 @@ impl Sources for Text<'_> {
 }
 
 /// Floats are quarters from -2 to 2, and integers any byte.
-fn numbers(ty: &TensorType, seed: u64) -> Vec<u8> {
+fn numbers(ty: &FixedType, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; ty.bytes() as usize];
     for n in 0..ty.elements() {
         let byte = ((n + seed) * (n + 3)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
@@ -39,15 +39,17 @@ fn sample(text: &str) -> Sample {
         davit_driver::stream_constant(&Text(text), constant, &mut keep).unwrap();
         constant.data = ConstantData::Bytes(bytes);
     }
-    let inputs = program.functions[0].signature.inputs.iter().zip(1..).map(|(port, seed)| numbers(&port.ty, seed));
-    Sample { inputs: inputs.collect(), program, tolerance: 0.0 }
+    let inputs =
+        program.functions[0].signature.inputs.iter().zip(1..).map(|(port, seed)| numbers(&port.fixed().unwrap(), seed));
+    let inputs = inputs.collect();
+    Sample::new(program, inputs)
 }
 
 /// `op` on an input `%x` and on `%w`, which is a constant or another input. The types are given as in `2x3xf32`.
 fn binary(op: &str, [x, w, y]: [&str; 3], constant: bool) -> Sample {
     let (shape, dtype) = w.rsplit_once('x').unwrap();
     let shape: Vec<u64> = shape.split('x').map(|extent| extent.parse().unwrap()).collect();
-    let bytes = numbers(&TensorType::new(DType::from_name(dtype).unwrap(), &shape), 7);
+    let bytes = numbers(&FixedType::new(DType::from_name(dtype).unwrap(), &shape), 7);
     let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let (input, weights) = match constant {
         true => (String::new(), format!("%w = stablehlo.constant dense<\"0x{digits}\"> : tensor<{w}>")),

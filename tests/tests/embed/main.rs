@@ -2,6 +2,7 @@
 
 mod c;
 mod compatibility;
+mod open;
 mod rust;
 
 use davit_tests::tools::source;

@@ -86,7 +86,7 @@ fn a_donated_cache_is_touched_only_where_it_changes() {
 }
 
 thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
 }
 
 struct Counting;

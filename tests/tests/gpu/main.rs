@@ -3,6 +3,7 @@
 mod command;
 mod faults;
 mod limits;
+mod open;
 mod random;
 mod resident;
 

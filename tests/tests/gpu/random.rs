@@ -3,14 +3,14 @@
 use davit_driver::{Backend, Code, Model, Target};
 use davit_ir::DType;
 use davit_ir::scalar::{Scalar, ScalarOp};
-use davit_runtime::{Buffer, Module};
+use davit_runtime::{Buffer, Instance, Module};
 use davit_tests::generate::Sample;
 use davit_tests::tools::target;
 
 use crate::{TARGETS, assert_valid_spirv, under_validation};
 
 /// Nothing, if the target refuses the program's f64.
-fn run(target: &Target, sample: &Sample) -> Option<Vec<Buffer>> {
+fn load(target: &Target, sample: &Sample) -> Option<Instance> {
     let model = Model { program: sample.program.clone(), notes: Vec::new() };
     let variant = match model.compile(target) {
         Err(error) if target.name == "webgpu" && error.message.contains("no f64") => return None,
@@ -22,25 +22,36 @@ fn run(target: &Target, sample: &Sample) -> Option<Vec<Buffer>> {
         std::fs::write(&file, code).unwrap();
         assert_valid_spirv(file.path());
     }
-    let held = |bytes: &[u8]| Buffer::copy_of(bytes).unwrap();
     let signatures = model.summary().signatures;
-    let mut outputs: Vec<Buffer> =
-        signatures[0].outputs.iter().map(|port| Buffer::zeroed(port.ty.bytes()).unwrap()).collect();
     let constants = sample.constants().into_iter().map(|bytes| held(bytes).into()).collect();
     let module = Module { signatures, constants, variants: vec![variant.with_executable(held(code).into())] };
+    Some(module.load(1).unwrap())
+}
+
+fn held(bytes: &[u8]) -> Buffer {
+    Buffer::copy_of(bytes).unwrap()
+}
+
+fn call(instance: &Instance, sample: &Sample) -> Vec<Buffer> {
+    let call = instance.prepare(0, &sample.shapes()).unwrap();
+    let mut outputs: Vec<Buffer> = call.outputs.iter().map(|ty| Buffer::zeroed(ty.bytes()).unwrap()).collect();
     let inputs: Vec<Buffer> = sample.inputs.iter().map(|bytes| held(bytes)).collect();
     let inputs: Vec<&[u8]> = inputs.iter().map(|buffer| &buffer[..]).collect();
     let mut views: Vec<&mut [u8]> = outputs.iter_mut().map(|buffer| &mut buffer[..]).collect();
-    module.load(1).unwrap().call(0, &inputs, &mut views).unwrap();
-    Some(outputs)
+    call.call(&inputs, &mut views).unwrap();
+    outputs
+}
+
+fn run(target: &Target, sample: &Sample) -> Option<Vec<Buffer>> {
+    load(target, sample).map(|instance| call(&instance, sample))
 }
 
 /// Has `judge` compare each element with the interpreter's, given its result's name and its position.
 fn compare(sample: &Sample, got: &[Buffer], mut judge: impl FnMut(&str, usize, Scalar, Scalar)) {
     let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
-    let expected = davit_interp::run(&sample.program, 0, &sample.constants(), &inputs).unwrap();
-    for ((port, got), expected) in sample.program.functions[0].signature.outputs.iter().zip(got).zip(expected) {
-        for position in 0..port.ty.elements() as usize {
+    let expected = davit_interp::run(&sample.program, 0, &sample.constants(), &sample.shapes(), &inputs).unwrap();
+    for ((port, got), (ty, expected)) in sample.program.functions[0].signature.outputs.iter().zip(got).zip(expected) {
+        for position in 0..ty.elements() as usize {
             let [got, expected] = [&got[..], &expected].map(|bytes| Scalar::read(port.ty.dtype, bytes, position));
             judge(&port.name, position, got, expected);
         }
@@ -66,6 +77,33 @@ fn generated_programs_agree() {
             });
         }
         assert!(ran > 90, "only {ran} programs were free of f64");
+    });
+}
+
+#[test]
+fn one_loaded_program_agrees_at_every_size() {
+    under_validation(|| {
+        let mut ran = 0;
+        for seed in 6000..6045 {
+            let (target, samples) = (target(TARGETS[seed as usize % 3]), Sample::open(seed, 3000));
+            let Some(instance) = load(&target, &samples[0]) else { continue };
+            ran += 1;
+            for sample in samples.iter().chain(&samples[..1]) {
+                if let Err(refusal) = instance.prepare(0, &sample.shapes()) {
+                    let inputs: Vec<&[u8]> = sample.inputs.iter().map(Vec::as_slice).collect();
+                    let expected =
+                        davit_interp::run(&sample.program, 0, &sample.constants(), &sample.shapes(), &inputs);
+                    assert_eq!(expected.err(), Some(refusal), "seed {seed}");
+                    continue;
+                }
+                compare(sample, &call(&instance, sample), |name, position, got, expected| {
+                    let (same, shapes, program) =
+                        (sample.agrees(got.to_f64(), expected.to_f64()), &sample.shapes, &sample.program);
+                    assert!(same, "seed {seed} at {shapes:?}: {name}[{position}] is {got}, not {expected}\n{program}");
+                });
+            }
+        }
+        assert!(ran > 30, "only {ran} programs were free of f64");
     });
 }
 
@@ -116,7 +154,7 @@ fn doubles_round_rightly_at_ties_and_beyond_the_precision_of_f32() {
     under_validation(|| {
         let values = [1.5f64, 2.5, -0.75, -3.5, 1073741825.5, -1073741824.25, 4503599627370495.5, 1e300];
         let inputs = vec![values.map(f64::to_le_bytes).concat()];
-        let sample = Sample { program: davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs, tolerance: 0.0 };
+        let sample = Sample::new(davit_ir::tensor::parse(text, Vec::new()).unwrap(), inputs);
         for name in ["vulkan-full", "vulkan-base"] {
             compare(&sample, &run(&target(name), &sample).unwrap(), |op, position, got, expected| {
                 assert_eq!(got, expected, "{op} of {} on {name}", values[position]);

@@ -84,6 +84,6 @@ fn branches_nest_as_deeply_as_the_limit() {
             (1..depth).fold(graph(&[], &["y = Neg x"], "y"), |inner, _| graph(&[], &[], "y").bytes(1, around(inner)));
         import(model(21, graph(&["x: i8", "c: bool"], &[], "y").bytes(1, around(inner))))
     };
-    assert_eq!(davit_interp::run(&nested(256).unwrap(), 0, &[], &[&[1], &[1]]).unwrap(), [[255]]);
+    assert_eq!(davit_interp::run(&nested(256).unwrap(), 0, &[], &[&[], &[]], &[&[1], &[1]]).unwrap()[0].1, [255]);
     assert_eq!(nested(257).unwrap_err().message, "graphs nest deeper than the limit of 256");
 }

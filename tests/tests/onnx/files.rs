@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use davit_ir::{ConstantData, DType, TensorType};
+use davit_ir::{ConstantData, DType, FixedType};
 use davit_tests::{Build, Folder};
 use expect_test::expect;
 
@@ -17,7 +17,7 @@ fn folder_with(model: &Message) -> Folder {
 /// Looks up `ids`, of the given type, in a table of the numbers below 10,000.
 fn lookup(ids: &str) -> Message {
     let numbers: Vec<u8> = (0..10_000).flat_map(i32::to_le_bytes).collect();
-    let table = tensor("table", &TensorType::new(DType::I32, &[10_000])).bytes(9, numbers);
+    let table = tensor("table", &FixedType::new(DType::I32, &[10_000])).bytes(9, numbers);
     model(21, graph(&[ids], &["y = Gather table ids"], "y").bytes(5, table))
 }
 
@@ -28,10 +28,12 @@ fn a_large_initializer_stays_in_the_file() {
 }
 
 #[test]
-fn dimensions_come_from_the_inputs_or_must_be_given() {
+fn dimensions_come_from_the_inputs_or_stay_open() {
     let folder = folder_with(&lookup("ids: seq i64"));
     assert!(folder.succeed("run model.onnx --input 2xi64=1234,-1").contains("9999"));
-    assert!(folder.refuse("compile model.onnx -o out.dvm").contains("--dim seq=1"));
+    folder.succeed("compile model.onnx -o open.dvm");
+    assert!(folder.succeed("run open.dvm --input 3xi64=1,2,-2").contains("9998"));
+    assert!(folder.succeed("run open.dvm --input 1xi64=-3").contains("9997"));
     assert!(folder.refuse("compile model.onnx --dim sequence=4 -o out.dvm").contains("are `seq`"));
 }
 

@@ -4,7 +4,7 @@ use davit_driver::{Model, Request, Source};
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Program, verify};
 use davit_ir::text::join;
-use davit_ir::{Constant, ConstantData, Port, Result, SourceId, Sources};
+use davit_ir::{Constant, ConstantData, FixedType, Result, SourceId, Sources};
 
 use crate::write::{Message, graph, literal, model};
 
@@ -19,8 +19,14 @@ impl Sources for File<'_> {
 
 /// Whatever imports must also be valid.
 pub fn import(file: impl AsRef<[u8]>) -> Result<Program> {
+    import_with(file, |_| {})
+}
+
+pub fn import_with(file: impl AsRef<[u8]>, change: impl FnOnce(&mut Request)) -> Result<Program> {
     let source = Source { id: SourceId(0), name: "model.onnx".into(), bytes: file.as_ref().len() as u64 };
-    let program = Model::import(&File(file.as_ref()), Request::new(source))?.program;
+    let mut request = Request::new(source);
+    change(&mut request);
+    let program = Model::import(&File(file.as_ref()), request)?.program;
     verify(&program).unwrap();
     Ok(program)
 }
@@ -28,19 +34,24 @@ pub fn import(file: impl AsRef<[u8]>) -> Result<Program> {
 /// The results, as in `2xi32=1,2; f32=0.5`. The model is also imported in many damaged forms.
 #[track_caller]
 pub fn run(model: &Message, inputs: &[&str]) -> String {
-    let program = import(model).unwrap();
+    survives_damage(&model.0);
+    call(model, &import(model).unwrap(), inputs).unwrap()
+}
+
+/// Runs the program that was imported from `model`.
+pub fn call(model: &Message, program: &Program, inputs: &[&str]) -> Result<String> {
     let constants = program.constants.iter().map(|Constant { ty, data }| match data {
         ConstantData::Bytes(bytes) => &bytes[..],
         ConstantData::External { offset, .. } => &model.0[*offset as usize..][..ty.bytes() as usize],
     });
-    let inputs: Vec<Vec<u8>> = inputs.iter().map(|input| literal(input).1).collect();
-    let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-    let outputs = davit_interp::run(&program, 0, &constants.collect::<Vec<_>>(), &inputs).unwrap();
-    survives_damage(&model.0);
-    let show = |(Port { ty, .. }, bytes): (&Port, Vec<u8>)| {
+    let inputs: Vec<_> = inputs.iter().map(|input| literal(input)).collect();
+    let (shapes, inputs): (Vec<&[u64]>, Vec<&[u8]>) =
+        inputs.iter().map(|(ty, bytes)| (&ty.shape[..], &bytes[..])).unzip();
+    let outputs = davit_interp::run(program, 0, &constants.collect::<Vec<_>>(), &shapes, &inputs)?;
+    let show = |(ty, bytes): (FixedType, Vec<u8>)| {
         format!("{ty}={}", join((0..ty.elements() as usize).map(|at| Scalar::read(ty.dtype, &bytes, at)), ","))
     };
-    join(program.functions[0].signature.outputs.iter().zip(outputs).map(show), "; ")
+    Ok(join(outputs.into_iter().map(show), "; "))
 }
 
 /// A model whose inputs `a`, `b`, ... fit `inputs`, and which returns the last node's results.
@@ -57,7 +68,7 @@ pub fn check(inputs: &[&str], lines: &[&str], expected: &str) {
 }
 
 /// Changes each byte in turn. Any error will do, but a panic or an invalid program will not.
-fn survives_damage(file: &[u8]) {
+pub fn survives_damage(file: &[u8]) {
     for position in 0..file.len() {
         for byte in [0, 1, 3, 0x7f, 0x80, 0xff, file[position].wrapping_add(1)] {
             let damaged = [&file[..position], &[byte], &file[position + 1..]].concat();

@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::Scalar;
 use davit_ir::text::{Cursor, Parser};
-use davit_ir::{DType, TensorType};
+use davit_ir::{DType, FixedType};
 
 /// A protobuf message, built one field at a time.
 #[derive(Clone, Default)]
@@ -48,11 +48,12 @@ pub fn field(number: u64, payload: impl AsRef<[u8]>) -> Message {
 }
 
 /// The type and bytes of a tensor such as `2x2xf32=1,2,3,4`.
-pub fn literal(text: &str) -> (TensorType, Vec<u8>) {
+pub fn literal(text: &str) -> (FixedType, Vec<u8>) {
     let mut text = Cursor::new(text);
-    let ty = text.tensor_type().unwrap();
+    let ty = text.tensor_type().unwrap().fixed().unwrap();
     text.expect("=").unwrap();
-    let values: Vec<Scalar> = text.items(|text| text.scalar(ty.dtype)).unwrap();
+    let values: Vec<Scalar> =
+        if ty.elements() == 0 { Vec::new() } else { text.items(|text| text.scalar(ty.dtype)).unwrap() };
     assert_eq!(values.len() as u64, ty.elements());
     let mut bytes = vec![0; ty.bytes() as usize];
     values.iter().enumerate().for_each(|(position, value)| value.write(&mut bytes, position));
@@ -65,12 +66,12 @@ fn code(dtype: DType) -> i64 {
 }
 
 /// A tensor without its elements.
-pub fn tensor(name: &str, ty: &TensorType) -> Message {
+pub fn tensor(name: &str, ty: &FixedType) -> Message {
     ty.shape.iter().fold(field(8, name).int(2, code(ty.dtype)), |tensor, &extent| tensor.int(1, extent as i64))
 }
 
 /// An input such as `x: batch 3 f32`, or only a name.
-fn port(text: &str) -> Message {
+pub fn port(text: &str) -> Message {
     let Some((name, ty)) = text.split_once(": ") else { return field(1, text) };
     let (dims, dtype) = ty.rsplit_once(' ').unwrap_or(("", ty));
     let dim = |dim: &str| dim.parse().map_or_else(|_| field(2, dim), |extent| Message::default().int(1, extent));
@@ -105,7 +106,8 @@ pub fn node(text: &str) -> Message {
 
 /// A graph of inputs, and lines that are nodes or initializers such as `w := 2xf32=1,2`.
 pub fn graph(inputs: &[&str], lines: &[&str], outputs: &str) -> Message {
-    let ports = Message::default().each(11, inputs.iter().copied().map(port)).each(12, outputs.split(' ').map(port));
+    let ports =
+        Message::default().each(11, inputs.iter().copied().map(port)).each(12, outputs.split_whitespace().map(port));
     lines.iter().fold(ports, |graph, line| match line.split_once(" := ") {
         Some((name, text)) => graph.bytes(5, tensor(name, &literal(text).0).bytes(9, literal(text).1)),
         None => graph.bytes(1, node(line)),

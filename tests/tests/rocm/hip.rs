@@ -117,3 +117,9 @@ fn debians_routines_are_accurate_once_they_are_told_of_the_chip() {
     link_libraries(&staged(), folder.path(), |name| name == "oclc_isa_version_1100.bc");
     routines_agree(&format!("--rocm-device-lib-path {}", folder.path().display()));
 }
+
+#[test]
+#[ignore = "needs a gfx1100"]
+fn one_module_runs_at_any_shapes() {
+    davit_tests::open::check("rocm-gfx1100", "", |command| command.output().unwrap());
+}

@@ -61,7 +61,7 @@ fn a_module_that_calls_nothing_links_nothing() {
 
 #[test]
 fn modules_in_one_process_keep_their_own_options() {
-    let mut b = Builder::new(DType::I32, vec![Array { dtype: DType::F32, len: 1 }]);
+    let mut b = Builder::new(DType::I32, vec![Array::new(DType::F32, 1)]);
     let address = b.address(Memory::Binding(0), &Index::default());
     let x = b.load(address, 1, b.level());
     let root = b.call(ScalarOp::Sqrt, &[x]);

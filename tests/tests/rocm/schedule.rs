@@ -47,3 +47,8 @@ fn a_module_for_the_vm_takes_any_schedule() {
     assert_says(&folder.refuse(&format!("{run} --schedule rocm-gfx950")), &["--schedule goes with --target vm"]);
     assert_says(&folder.refuse(&format!("{run} --target vm --schedule interp")), &["interp has no schedule"]);
 }
+
+#[test]
+fn open_shapes_stay_in_bounds_and_free_of_races() {
+    davit_tests::open::check("vm", "--schedule rocm-gfx942", |command| command.output().unwrap());
+}

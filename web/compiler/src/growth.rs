@@ -1,4 +1,5 @@
-//! Lets a loaded model gain entry points, which share the constants and the packed weights of those before them.
+//! Lets a model whose shapes cannot stay open gain an entry point for each, which shares the constants and the packed
+//! weights of those before it.
 //!
 //! Each new part is compiled as a module of its own, and then its state is laid over the state so far. Two buffers
 //! hold the same if equal dispatches made them from the same constants, so the initializer need not make one again.
@@ -6,10 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::flow::{self, BufferId, Dispatch, Place, Step};
-use davit_ir::hal::{self, Command, Pool, Slot};
-use davit_ir::kernel::Array;
+use davit_ir::hal::{Command, Pool, Slot};
+use davit_ir::kernel::{Array, Memory};
 use davit_ir::tensor::{Block, ConstantId, Op, Program};
-use davit_lower::{Paging, state_layout};
+use davit_lower::{Lowered, Paging, state_layout};
 
 use crate::graph::written;
 
@@ -47,8 +48,9 @@ enum Recipe {
 }
 
 /// A dispatch or a copy of the initializer.
-struct Action<'a> {
-    dispatch: Option<&'a Dispatch>,
+struct Action {
+    /// The number of the dispatch, and so of its kernel.
+    dispatch: Option<u32>,
     buffers: Vec<BufferId>,
     starts: Vec<u64>,
     /// Positions among the buffers.
@@ -66,7 +68,7 @@ pub struct State {
 
 impl State {
     /// Rewrites a host program for a device whose state already has `held` bytes, from earlier calls of this.
-    pub fn extend(&mut self, held: u64, flow: &flow::Program, hal: &mut hal::Program, paging: Paging) {
+    pub fn extend(&mut self, held: u64, Lowered { flow, kernels, hal }: &mut Lowered, paging: Paging) {
         // The last part may have failed to load.
         self.offsets.retain(|_, offset| *offset < held);
         let (mut actions, mut steering) = (Vec::new(), BTreeSet::new());
@@ -81,35 +83,45 @@ impl State {
         // For shaders, a slot may be just one page of a buffer, and a step several copies around its dispatch.
         let starts: BTreeMap<u64, BufferId> =
             state_layout(flow, paging).0.into_iter().map(|(id, at)| (at, id)).collect();
-        let holder = |slot: &Slot| starts.range(..=slot.offset).next_back().filter(|_| slot.pool == Pool::State);
-        let mut dispatches = actions.iter().filter(|action| action.dispatch.is_some());
+        let holder = |pool: Pool, offset: u64| starts.range(..=offset).next_back().filter(|_| pool == Pool::State);
+        let is_spared = |slot: &Slot| holder(slot.pool, slot.offset).is_some_and(|(_, id)| !made.contains(id));
+        let makers = actions.iter().filter(|action| action.written.iter().any(|&n| made.contains(&action.buffers[n])));
+        let wanted: BTreeSet<u32> = makers.filter_map(|action| action.dispatch).collect();
+        // A command that writes only the arena may run though nothing reads its result.
         for (next, command) in (1..).zip(&mut hal.initializer.commands) {
-            let makes = |action: &Action| action.written.iter().any(|&n| made.contains(&action.buffers[n]));
-            let needed = match command {
-                Command::Dispatch { .. } => dispatches.next().is_some_and(makes),
-                Command::Copy { to, .. } => holder(to).is_none_or(|(_, id)| made.contains(id)),
-                _ => true,
+            let is_skipped = match &*command {
+                Command::Dispatch { kernel, bindings, .. } => {
+                    let writes = |n| kernels[*kernel as usize].writes(Memory::Binding(n));
+                    !wanted.contains(kernel) || bindings.iter().zip(0..).any(|(slot, n)| is_spared(slot) && writes(n))
+                }
+                Command::Copy { to, .. } => is_spared(to),
+                _ => false,
             };
-            if !needed {
+            if is_skipped {
                 *command = Command::Jump(next);
             }
         }
 
         let (mut moves, mut end) = (BTreeMap::new(), held);
-        let functions = hal.entries.iter_mut().chain([&mut hal.initializer]);
-        for slot in functions.flat_map(|function| &mut function.commands).flat_map(slots) {
-            let Some((start, id)) = holder(slot) else { continue };
+        let mut relocated = |pool: Pool, within: u64| {
+            let (start, id) = holder(pool, within)?;
             let moved = moves.entry(id).or_insert_with(|| {
                 if let Some(recipe) = contents.get(id).filter(|_| !made.contains(id)) {
                     return self.offsets[recipe];
                 }
-                let bytes = flow.buffers[id.index()].array.bytes();
+                let bytes = flow.buffers[id.index()].array.bytes().fixed().expect("the state has no open size");
                 let offset = paging.fit(end, bytes);
                 end = offset + paging.padded(bytes);
                 self.offsets.extend(contents.get(id).map(|&recipe| (recipe, offset)));
                 offset
             });
-            slot.offset = *moved + (slot.offset - start);
+            Some(*moved + (within - start))
+        };
+        for slot in hal.entries.iter_mut().flat_map(|entry| &mut entry.commands).flat_map(slots) {
+            slot.offset = slot.offset.fixed().and_then(|at| relocated(slot.pool, at)).map_or(slot.offset, Into::into);
+        }
+        for slot in hal.initializer.commands.iter_mut().flat_map(slots) {
+            slot.offset = relocated(slot.pool, slot.offset).unwrap_or(slot.offset);
         }
         hal.state_bytes = end;
     }
@@ -118,6 +130,7 @@ impl State {
     fn follow(&mut self, flow: &flow::Program, actions: &[Action]) -> (BTreeMap<BufferId, usize>, BTreeSet<BufferId>) {
         let (mut contents, mut read, mut transient) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         for Action { dispatch, buffers, starts, written, is_nested } in actions {
+            let dispatch = dispatch.map(|number| &flow.dispatches[number as usize]);
             let blank = |id: BufferId| match flow.buffers[id.index()] {
                 flow::Buffer { place: Place::Constant(number), .. } => Recipe::Constant(number),
                 flow::Buffer { array, place, .. } => Recipe::Blank(array, place == Place::State),
@@ -146,21 +159,20 @@ impl State {
     }
 }
 
-/// Lists the actions in the order of the host program's commands, and the buffers that steer its loops and branches.
-fn gather<'a>(
-    flow: &'a flow::Program,
+/// Lists the actions in order, and the buffers that steer its loops and branches.
+fn gather(
+    flow: &flow::Program,
     steps: &[Step],
     is_nested: bool,
-    actions: &mut Vec<Action<'a>>,
+    actions: &mut Vec<Action>,
     steering: &mut BTreeSet<BufferId>,
 ) {
     for step in steps {
         match step {
             Step::Call { dispatch, bindings, .. } => {
-                let dispatch = &flow.dispatches[*dispatch as usize];
-                let written = written(dispatch).collect();
+                let written = written(&flow.dispatches[*dispatch as usize]).collect();
                 let (buffers, starts) = bindings.iter().map(|part| (part.buffer, part.start)).unzip();
-                actions.push(Action { dispatch: Some(dispatch), buffers, starts, written, is_nested });
+                actions.push(Action { dispatch: Some(*dispatch), buffers, starts, written, is_nested });
             }
             Step::Copy { from, to } => {
                 actions.push(Action {
@@ -171,6 +183,7 @@ fn gather<'a>(
                     is_nested,
                 });
             }
+            Step::Require(_) => {}
             Step::While { test, flag, body } => {
                 steering.insert(*flag);
                 [test, body].into_iter().for_each(|steps| gather(flow, steps, true, actions, steering));
@@ -205,11 +218,12 @@ fn closure(
     }
 }
 
-fn slots(command: &mut Command) -> Vec<&mut Slot> {
+fn slots<N>(command: &mut Command<N>) -> Vec<&mut Slot<N>> {
     match command {
         Command::Dispatch { bindings, .. } => bindings.iter_mut().collect(),
         Command::Copy { from, to } => vec![from, to],
         Command::Branch { on, .. } => vec![on],
-        Command::Jump(_) | Command::Release(_) => Vec::new(),
+        Command::Write { to, .. } => vec![to],
+        Command::Jump(_) | Command::Release(_) | Command::Require(_) | Command::Fail(_) => Vec::new(),
     }
 }

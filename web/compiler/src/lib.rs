@@ -12,7 +12,7 @@ use davit_ir::dvm::Variant;
 use davit_ir::kernel::Kernel;
 use davit_ir::{Diagnostic, Fault, Result, Signature, SourceId, ensure};
 use davit_lower::Paging;
-use js_sys::{Function, Uint8Array};
+use js_sys::{Function, JSON, Uint8Array};
 use serde::{Deserialize, Serialize};
 use sources::Buffers;
 use wasm_bindgen::prelude::*;
@@ -28,18 +28,20 @@ struct Options {
     entries: Vec<String>,
     shapes: Vec<(String, Vec<u64>)>,
     dims: Vec<(String, Vec<u64>)>,
-    /// Whether the shapes of inputs may stay open, for [`Compilation::specialize`] to choose.
-    open: bool,
+    bounds: Vec<(String, u64, u64)>,
+    /// Whether a model whose shapes cannot stay open may leave them for [`Compilation::specialize`] to choose.
+    may_specialize: bool,
 }
 
 /// An imported model.
 #[wasm_bindgen]
 pub struct Compilation {
     buffers: Buffers,
-    /// While shapes are open, it has those that have been chosen so far.
+    /// If it is compiled for each shape, it has those that have been chosen so far.
     model: Model,
     request: Request,
-    /// Empty unless shapes are open.
+    may_specialize: bool,
+    /// Empty unless it is compiled for each shape.
     outlines: Vec<Outline>,
     state: growth::State,
     /// What `web/shaders` exports.
@@ -61,7 +63,7 @@ impl Compilation {
     #[wasm_bindgen(constructor)]
     pub fn new(buffers: Vec<Uint8Array>, options: JsValue) -> Thrown<Compilation> {
         throwing(|| {
-            let Options { names, external_files, entries, shapes, dims, open } =
+            let Options { names, external_files, entries, shapes, dims, bounds, may_specialize } =
                 serde_wasm_bindgen::from_value(options).map_err(malformed)?;
             let mut files = (0..).zip(names).zip(&buffers).map(|((number, name), buffer)| Source {
                 id: SourceId(number),
@@ -72,19 +74,16 @@ impl Compilation {
             let external = files.by_ref().take(external_files).collect();
             let weights = files.map(Weights::Safetensors).collect();
             let buffers = Buffers(buffers);
-            let request = Request { entries, shapes, dims, weights, external, ..Request::new(model) };
-            let (model, outlines) = match Model::import(&buffers, request.clone()) {
-                Ok(model) => (model, Vec::new()),
-                Err(error) if open && error.fault == Fault::Invalid => {
-                    let (outlines, notes) = Model::outline(&buffers, request.clone())?;
-                    if !outlines.iter().any(Outline::is_open) {
-                        return Err(error);
-                    }
-                    (Model { program: Default::default(), notes }, outlines)
-                }
-                Err(error) => return Err(error),
-            };
-            Ok(Compilation { buffers, model, request, outlines, state: Default::default(), shader_emitter: None })
+            let request = Request { entries, shapes, dims, bounds, weights, external, ..Request::new(model) };
+            let imported = Model::import(&buffers, request.clone());
+            let model = Model { program: Default::default(), notes: Vec::new() };
+            let (outlines, state, shader_emitter) = Default::default();
+            let mut this = Compilation { buffers, model, request, may_specialize, outlines, state, shader_emitter };
+            match imported {
+                Ok(model) => this.model = model,
+                Err(refusal) => this.await_shapes(refusal)?,
+            }
+            Ok(this)
         })
     }
 
@@ -93,14 +92,25 @@ impl Compilation {
         self.shader_emitter = Some(emit);
     }
 
-    /// The signatures, the outlines if shapes are open, and the notes.
+    /// The signatures, or the outlines if it is compiled for each shape, and the notes.
     pub fn summary(&self) -> JsValue {
-        plain(&(signatures(&self.model), &self.outlines, &self.model.notes))
+        match self.outlines.is_empty() {
+            true => plain(&(signatures(&self.model), &self.model.notes)),
+            false => plain(&(&self.outlines, &self.model.notes)),
+        }
     }
 
-    /// The whole program as a [`part`] for one target.
-    pub fn compile(&self, target: &str) -> Thrown<Vec<JsValue>> {
-        throwing(|| Ok(part(&self.model, &self.variant(&web_target(target)?)?)))
+    /// The whole program as a [`part`] for one target, unless it must be compiled for each shape.
+    pub fn compile(&mut self, target: &str) -> Thrown<Option<Vec<JsValue>>> {
+        throwing(|| {
+            if !self.outlines.is_empty() {
+                return Ok(None);
+            }
+            match self.variant(&web_target(target)?) {
+                Ok(variant) => Ok(Some(part(&self.model, &variant))),
+                Err(refusal) => self.await_shapes(refusal).map(|()| None),
+            }
+        })
     }
 
     /// One more [`part`]: an outline's entry point for inputs of these shapes, after `held` bytes of state.
@@ -121,10 +131,10 @@ impl Compilation {
             };
             let mut model = Model::import(&self.buffers, request)?;
             growth::share_constants(&mut self.model.program, &mut model.program);
-            let (flow, variant) = model.compile_with_flow(&target)?;
-            let mut variant = self.finished(variant, &target)?;
+            let mut lowered = model.lower(&target)?.ok_or_else(|| Stage::Hal.missing_from(&target.name))?;
             let paging = target.machine().map_or(Paging::NONE, |machine| Paging::of(&machine));
-            self.state.extend(held as u64, &flow, &mut variant.program, paging);
+            self.state.extend(held as u64, &mut lowered, paging);
+            let variant = self.finished(Model::assemble(lowered, &target)?, &target)?;
             let (described, functions) = (part(&model, &variant), &mut self.model.program.functions);
             model.program.functions.retain(|new| functions.iter().all(|known| known.signature != new.signature));
             functions.append(&mut model.program.functions);
@@ -186,6 +196,19 @@ impl Compilation {
 }
 
 impl Compilation {
+    /// Leaves the model to be compiled for each shape, if its open ones may be the cause of this refusal.
+    fn await_shapes(&mut self, refusal: Diagnostic) -> Result<()> {
+        let may_help = self.may_specialize && refusal.fault == Fault::Unsupported;
+        let found = may_help.then(|| Model::outline(&self.buffers, self.request.clone())).and_then(Result::ok);
+        let (outlines, mut notes) = found.unwrap_or_default();
+        if !outlines.iter().any(Outline::is_open) || outlines.iter().any(|outline| !outline.unsupported.is_empty()) {
+            return Err(refusal);
+        }
+        notes.push(format!("each new shape is compiled when it first occurs, since {}", refusal.message));
+        (self.model, self.outlines) = (Model { program: Default::default(), notes }, outlines);
+        Ok(())
+    }
+
     fn variant(&self, target: &Target) -> Result<Variant<Vec<u8>>> {
         self.finished(self.model.compile(target)?, target)
     }
@@ -234,7 +257,8 @@ fn throwing<T>(work: impl FnOnce() -> Result<T>) -> Thrown<T> {
     work().map_err(|diagnostic| plain(&diagnostic))
 }
 
-/// The value as `JSON.parse` would give it from a manifest.
+/// The value as it would come from a manifest.
 fn plain(value: &impl Serialize) -> JsValue {
-    value.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).expect("sizes are under 2^53")
+    let json = serde_json::to_string(value).expect("every key is a string");
+    JSON::parse(&json).expect("it is JSON")
 }

@@ -5,14 +5,14 @@ import type { Argument } from "./entries.js";
 import { ensure } from "./error.js";
 import { type Signature, item } from "./manifest.js";
 import { type Home, Resident } from "./resident.js";
+import type { Instance } from "./template.js";
 import { type Tensor, byteLength, viewTensor } from "./tensor.js";
 
 /** The results that stay on the device: all, or those of these names or positions. */
 export type Keep = true | readonly (string | number)[];
 
-export interface Call {
+export interface Call extends Instance {
   entry: number;
-  signature: Signature;
   arguments: Argument[];
   keep?: Keep | undefined;
   observe?: Observer | undefined;
@@ -48,7 +48,7 @@ export async function perform(home: Home, device: Device, call: Call): Promise<(
       resident.surrender("was donated to an earlier call, whose result took its place");
       passing.add(allocation);
     }
-    const done = device.call(call.entry, inputs, outputs, call.observe);
+    const done = device.call(call.entry, call.host, inputs, outputs, call.observe);
     const results = signature.outputs.map(async ({ name, type }, n) => {
       const output = item(outputs, n);
       if (!kept.has(n)) return viewTensor(name, type, await device.read(output));

@@ -1,6 +1,6 @@
 /** What a model needs of the place where it runs. */
 
-import type { Part } from "./manifest.js";
+import type { HostFunction, Part } from "./manifest.js";
 
 /** Memory on a device. Only the device that made it knows more of it. */
 export interface Allocation {
@@ -26,7 +26,16 @@ export interface Device {
   allocate(bytes: number, fill?: Uint8Array | 0): Allocation;
   read(allocation: Allocation): ArrayBuffer | Promise<ArrayBuffer>;
   free(allocation: Allocation): void;
-  /** An output is the same allocation as an input only where the signature has that alias. */
-  call(entry: number, inputs: Allocation[], outputs: Allocation[], observe?: Observer): void | Promise<void>;
+  /**
+   * Runs `host`, which is an entry point's template at the shapes of these inputs. An output is the same allocation as
+   * an input only where the signature has that alias.
+   */
+  call(
+    entry: number,
+    host: HostFunction,
+    inputs: Allocation[],
+    outputs: Allocation[],
+    observe?: Observer,
+  ): void | Promise<void>;
   stop(): void;
 }

@@ -6,7 +6,7 @@ import { type Contents, type Manifest, type Part, type Section, item } from "./m
 import { runnableTargets } from "./platform.js";
 
 const MAGIC = [0x89, 0x44, 0x56, 0x4d, 0x0d, 0x0a, 0x1a, 0x0a];
-const VERSION = 1;
+const VERSION = 2;
 const END = 0x2e4d5644; // "DVM."
 const HEADER_BYTES = 12;
 const TRAILER_BYTES = 16;
@@ -48,10 +48,10 @@ function readManifest(file: Uint8Array): Manifest {
   ensure(file.length >= HEADER_BYTES + TRAILER_BYTES, `the module is truncated: it has only ${file.length} bytes`);
   const view = new DataView(file.buffer, file.byteOffset, file.length);
   const version = view.getUint32(MAGIC.length, true);
-  if (version !== VERSION) {
+  if (version < 1 || version > VERSION) {
     throw new DavitError(
       "unsupported",
-      `the module has format version ${version}, and this Davit reads version ${VERSION}`,
+      `the module has format version ${version}, and this Davit reads versions 1 to ${VERSION}`,
     );
   }
   const trailer = file.length - TRAILER_BYTES;

@@ -1,13 +1,24 @@
 /** Chooses an entry point, and matches a call's inputs to it. */
 
 import { DavitError, ensure } from "./error.js";
-import type { OpenType, Outline } from "./manifest.js";
+import { type OpenType, type Outline, type StoredPort, item } from "./manifest.js";
 import { Resident } from "./resident.js";
-import { type Input, type TensorType, checkShape, inputBytes } from "./tensor.js";
+import { type Input, type TensorType, checkShape, inputBytes, typeText } from "./tensor.js";
 
 /** An extent that each call chooses is -1. If even the rank is open, the shape is `[-1]`. */
 export interface Port extends TensorType {
   readonly name: string;
+  /** Its open extents, if it has any and the model is compiled once for them all. */
+  readonly open?: readonly OpenAxis[];
+}
+
+export interface OpenAxis {
+  readonly axis: number;
+  /** The dimension's name or, in a result, its formula. Axes with one name need not have one extent. */
+  readonly name: string;
+  /** Both are allowed. */
+  readonly min: number;
+  readonly max: number;
 }
 
 export interface Entry {
@@ -26,10 +37,16 @@ export interface Argument {
 }
 
 export function describe({ name, inputs, outputs }: Outline): Entry {
-  const port = ({ name, type }: Outline["inputs"][number]): Port => {
-    return { name, dtype: type.dtype, shape: [...(type.shape ?? [-1])] };
+  const port = (stored: StoredPort<OpenType>): Port => {
+    const [{ name, type }, open] = [stored, openAxes(stored)];
+    return { name, dtype: type.dtype, shape: [...(type.shape ?? [-1])], ...(open.length > 0 && { open }) };
   };
   return { name, inputs: inputs.map(port), outputs: outputs.map(port) };
+}
+
+function openAxes({ type, open = [] }: StoredPort<OpenType>): OpenAxis[] {
+  let axis = -1;
+  return open.map((extent) => ({ axis: (axis = type.shape?.indexOf(-1, axis + 1) ?? -1), ...extent }));
 }
 
 /** `main`, or else the first. */
@@ -55,27 +72,36 @@ export function bind(signatures: readonly Outline[], name: string, inputs: Input
 
 function match(signature: Outline, inputs: Inputs): Argument[] {
   const ordered = inOrder(signature, inputs);
-  return signature.inputs.map(({ name, type }, n) => {
-    const input = ordered[n];
+  return signature.inputs.map((port, n) => {
+    const [{ name, type }, input] = [port, ordered[n]];
     ensure(input, `input \`${name}\` is missing`);
     const subject = `input \`${name}\``;
     if (input instanceof Resident) {
       ensure(input.dtype === type.dtype, `${subject} is ${type.dtype}, not ${input.dtype}`);
-      return { shape: fit(subject, type, input.shape), data: input };
+      return { shape: fit(subject, port, input.shape), data: input };
     }
     ensure("data" in Object(input), `${subject} must be an object with \`data\` and \`shape\``);
-    const shape = fit(subject, type, input.shape);
+    const shape = fit(subject, port, input.shape);
     return { shape, data: inputBytes(subject, { dtype: type.dtype, shape }, input.data) };
   });
 }
 
 /** The shape of an input that comes with `given`. */
-function fit(subject: string, { shape: wanted }: OpenType, given: readonly number[] | undefined): readonly number[] {
+function fit(subject: string, port: StoredPort<OpenType>, given: readonly number[] | undefined): readonly number[] {
+  const { dtype, shape: wanted } = port.type;
   const shape = given ?? (wanted?.includes(-1) ? null : wanted);
   ensure(shape, `${subject} needs a \`shape\`, since the model leaves it open`);
   checkShape(subject, shape);
   if (wanted && (wanted.length !== shape.length || wanted.some((extent, n) => extent >= 0 && extent !== shape[n]))) {
     throw new DavitError("invalid", `${subject} has shape [${wanted.join(", ")}], not [${shape.join(", ")}]`);
+  }
+  const open = openAxes(port);
+  for (const { axis, name, min, max } of open) {
+    if (item(shape, axis) >= min && item(shape, axis) <= max) continue;
+    const declared: (number | string)[] = [...shape];
+    for (const other of open) declared[other.axis] = `{${other.name}}`;
+    const misfit = `${subject} is a ${typeText(dtype, declared)}, and cannot be a ${typeText(dtype, shape)}`;
+    throw new DavitError("invalid", `${misfit}: \`${name}\` must be from ${min} to ${max}`);
   }
   return shape;
 }

@@ -53,7 +53,10 @@ export class Heap {
     gaps.splice(at, 0, gap);
   }
 
-  /** Growing is slow and pages cost nothing until they are touched, so it doubles the memory if it can. */
+  /**
+   * Growing is slow and pages cost nothing until they are touched, so it goes to a power of two if it can. Then the
+   * size depends on the largest need alone, and not on those before it.
+   */
   #reach(end: number): void {
     if (end <= this.bytes.length) return;
     const [pages, wanted] = [this.bytes.length / PAGE_BYTES, Math.ceil(end / PAGE_BYTES)];
@@ -64,7 +67,7 @@ export class Heap {
         return false;
       }
     };
-    if (!grows(Math.max(wanted, 2 * pages)) && !grows(wanted)) {
+    if (!grows(2 ** Math.ceil(Math.log2(wanted))) && !grows(wanted)) {
       const limit = wanted > MOST_PAGES ? "WebAssembly has 4 GiB" : "the engine refuses them";
       throw new DavitError("limit", `out of memory: the model needs ${end} bytes, and ${limit}`);
     }

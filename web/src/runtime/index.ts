@@ -6,7 +6,7 @@ import { type LoadOptions, Model } from "./model.js";
 import { type Bytes, asBytes } from "./tensor.js";
 
 export type { Keep } from "./call.js";
-export type { Entry, Inputs, Port } from "./entries.js";
+export type { Entry, Inputs, OpenAxis, Port } from "./entries.js";
 export { DavitError, type Diagnostic, type Fault, type Location } from "./error.js";
 export { type Dispatch, type LoadOptions, Model, type RunOptions } from "./model.js";
 export type { Target } from "./platform.js";

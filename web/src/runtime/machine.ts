@@ -3,22 +3,30 @@
 import type { Device, Observer } from "./device.js";
 import { DavitError, messageOf } from "./error.js";
 import { type Block, Heap, padded } from "./heap.js";
-import { type Command, type HostFunction, type Part, type Slot, item, slotsOf } from "./manifest.js";
+import {
+  type Command,
+  type HostFunction,
+  type Part,
+  type Slot,
+  type Template,
+  isOpen,
+  item,
+  slotsOf,
+  tilesOf,
+} from "./manifest.js";
 import { obstacleToThreads } from "./platform.js";
 import { allocating, byteLength } from "./tensor.js";
 import { CONTROL_BYTES, Tiles } from "./tiles.js";
 import { Helper } from "./workers.js";
 
-/** A host function, and the layout of the block that one call of it takes: arena, bindings, then scratch. */
+/** What a function of a part needs, whatever the shapes. */
 interface Routine {
   part: Part;
   executable: number;
-  commands: Command[];
-  table: number;
-  scratch: number;
+  /** For the addresses of a dispatch's bindings. */
+  tableBytes: number;
   /** For each thread. */
   scratchBytes: number;
-  bytes: number;
 }
 
 export class Machine implements Device {
@@ -85,11 +93,13 @@ export class Machine implements Device {
     this.#state.push({ end: state_bytes, shift: state.address - held });
     try {
       // A model that cannot be called is better refused now.
-      for (const [number, { inputs, outputs }] of part.signatures.entries()) {
-        const sizes = [...inputs, ...outputs].map(({ type }) => padded(byteLength(type)));
-        this.#heap.give(this.#heap.take(sizes.reduce((sum, size) => sum + size, item(routines, number).bytes)));
+      for (const [number, signature] of part.signatures.entries()) {
+        if (isOpen(signature)) continue;
+        const sizes = [...signature.inputs, ...signature.outputs].map(({ type }) => padded(byteLength(type)));
+        const { bytes } = this.#layout(item(routines, number), item(entries, number));
+        this.#heap.give(this.#heap.take(sizes.reduce((sum, size) => sum + size, bytes)));
       }
-      this.#execute(this.#routine(part, executable, initializer), [], []);
+      this.#execute(this.#routine(part, executable, initializer), initializer, [], []);
     } catch (error) {
       this.#state.pop();
       this.#heap.give(state);
@@ -100,14 +110,20 @@ export class Machine implements Device {
     this.#entries.push(...routines);
   }
 
-  #routine(part: Part, executable: number, { arena_bytes, commands }: HostFunction): Routine {
+  #routine(part: Part, executable: number, { commands }: Template): Routine {
     const most = (sizes: number[]) => padded(sizes.reduce((a, b) => Math.max(a, b), 0));
+    const tableBytes = most(commands.map((command) => 4 * slotsOf(command).length));
+    const scratchBytes = most(part.variant.program.kernels.map((kernel) => kernel.scratch_bytes));
+    return { part, executable, tableBytes, scratchBytes };
+  }
+
+  /** Of the block that one call takes: the arena, the table of bindings, then each thread's scratch. */
+  #layout(routine: Routine, { arena_bytes, scratch_bytes = 0 }: Omit<HostFunction, "commands">) {
     const table = padded(arena_bytes);
-    const scratch = table + most(commands.map((command) => 4 * slotsOf(command).length));
+    const scratch = table + routine.tableBytes;
     // A line between threads keeps one's prefetches out of the next one's scratch.
-    const scratchBytes = most(part.variant.program.kernels.map((kernel) => kernel.scratch_bytes + 64));
-    const bytes = scratch + this.#tiles.threads * scratchBytes;
-    return { part, executable, commands, table, scratch, scratchBytes, bytes };
+    const scratchBytes = padded(Math.max(routine.scratchBytes, scratch_bytes)) + 64;
+    return { table, scratch, scratchBytes, bytes: scratch + this.#tiles.threads * scratchBytes };
   }
 
   #constant(part: Part, number: number): Block {
@@ -139,12 +155,13 @@ export class Machine implements Device {
     this.#heap.give(block);
   }
 
-  call(entry: number, inputs: Block[], outputs: Block[], observe?: Observer): void {
-    this.#execute(item(this.#entries, entry), inputs, outputs, observe);
+  call(entry: number, host: HostFunction, inputs: Block[], outputs: Block[], observe?: Observer): void {
+    this.#execute(item(this.#entries, entry), host, inputs, outputs, observe);
   }
 
-  #execute(routine: Routine, inputs: Block[], outputs: Block[], observe?: Observer): void {
-    const frame = this.#heap.take(routine.bytes);
+  #execute(routine: Routine, host: HostFunction, inputs: Block[], outputs: Block[], observe?: Observer): void {
+    const { table, scratch, scratchBytes, bytes } = this.#layout(routine, host);
+    const frame = this.#heap.take(bytes);
     const address = ({ pool, offset }: Slot): number => {
       if (pool === "arena") return offset + frame.address;
       if (pool === "state") return offset + (this.#state.find(({ end }) => offset < end)?.shift ?? 0);
@@ -152,10 +169,10 @@ export class Machine implements Device {
       return offset + ("input" in pool ? item(inputs, pool.input) : item(outputs, pool.output)).address;
     };
     try {
-      this.#tiles.begin(routine.executable, frame.address + routine.scratch, routine.scratchBytes);
-      for (let at = 0, command = routine.commands[0]; command; command = routine.commands[at]) {
+      this.#tiles.begin(routine.executable, frame.address + scratch, scratchBytes);
+      for (let at = 0, command = host.commands[0]; command; command = host.commands[at]) {
         const start = observe ? performance.now() : 0;
-        const next = this.#step(routine, command, address, frame.address + routine.table) ?? at + 1;
+        const next = this.#step(routine, command, address, frame.address + table) ?? at + 1;
         observe?.(at, performance.now() - start);
         at = next;
       }
@@ -172,9 +189,10 @@ export class Machine implements Device {
   #step({ part }: Routine, command: Command, address: (slot: Slot) => number, table: number): number | undefined {
     const heap = this.#heap;
     if ("dispatch" in command) {
-      const { kernel, bindings } = command.dispatch;
+      const [{ kernel, bindings }, tiles] = [command.dispatch, tilesOf(part.variant.program, command.dispatch)];
+      if (tiles === 0) return undefined;
       for (const [n, binding] of bindings.map(address).entries()) heap.view.setUint32(table + 4 * n, binding, true);
-      this.#tiles.dispatch(kernel, table, item(part.variant.program.kernels, kernel).tiles);
+      this.#tiles.dispatch(kernel, table, tiles);
     } else if ("copy" in command) {
       const [from, to] = [address(command.copy.from), address(command.copy.to)];
       if (from !== to) heap.bytes.copyWithin(to, from, from + command.copy.to.bytes);
@@ -183,6 +201,11 @@ export class Machine implements Device {
       return targets[on.bytes === 1 ? heap.view.getInt8(at) : heap.view.getInt32(at, true)] ?? targets.at(-1);
     } else if ("jump" in command) {
       return command.jump;
+    } else if ("write" in command) {
+      const at = address(command.write.to);
+      new Int32Array(heap.bytes.buffer, at).set(command.write.values);
+    } else if ("fail" in command) {
+      throw new DavitError("invalid", command.fail);
     } else {
       this.#release(command.release);
     }

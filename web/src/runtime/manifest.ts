@@ -19,10 +19,17 @@ export interface Section {
 /** A signature in which an extent may be -1, and a shape `null`, for each call to choose. */
 export interface Outline {
   name: string;
-  inputs: { name: string; type: OpenType }[];
-  outputs: { name: string; type: OpenType }[];
+  inputs: StoredPort<OpenType>[];
+  outputs: StoredPort<OpenType>[];
   /** Each input's position among the model's arguments, if weights took some before it. */
   positions?: number[];
+}
+
+export interface StoredPort<Type> {
+  name: string;
+  type: Type;
+  /** One for each extent that is -1. Version 1 lacks it, and so does a model that is compiled for each shape. */
+  open?: { name: string; min: number; max: number }[];
 }
 
 export interface OpenType {
@@ -31,8 +38,8 @@ export interface OpenType {
 }
 
 export interface Signature extends Outline {
-  inputs: { name: string; type: TensorType }[];
-  outputs: { name: string; type: TensorType }[];
+  inputs: StoredPort<TensorType>[];
+  outputs: StoredPort<TensorType>[];
   /** The pairs of an input and an output that may share memory. */
   aliases: [number, number][];
 }
@@ -45,23 +52,54 @@ export interface Variant<Code> {
 }
 
 export interface HostProgram {
-  kernels: { name: string; tiles: number; scratch_bytes: number }[];
+  /** Where the count of tiles is open, each dispatch has its own. */
+  kernels: { name: string; tiles: number | null; scratch_bytes: number }[];
   state_bytes: number;
   initializer: HostFunction;
-  entries: HostFunction[];
+  entries: Template[];
 }
 
 export interface HostFunction {
   arena_bytes: number;
+  /** The most that one of its kernels needs for each thread, of those whose need is open. */
+  scratch_bytes?: number;
   commands: Command[];
 }
 
+/** A number from 0 on stands for itself, and -1, -2, ... for the values of a template's formulas in order. */
+export type Quantity = number;
+
+/** `extent` is that of an input along an axis. The others work on quantities. */
+export type Operation = "extent" | "add" | "sub" | "mul" | "div" | "min" | "max" | "joint";
+
+/** A function in which each offset, length, size and count of tiles is a quantity. */
+export interface Template extends Omit<HostFunction, "commands"> {
+  formulas?: Partial<Record<Operation, [Quantity, Quantity]>>[];
+  /** All must hold before any command runs. */
+  checks?: Check[];
+  /** The open extents of the outputs, in order. */
+  results?: Quantity[];
+  commands: (Command | { require: Check })[];
+}
+
+export interface Check {
+  left: Quantity;
+  relation: "equals" | "at_most" | "broadcasts";
+  right: Quantity;
+  what: string;
+  location: Location;
+  /** Those whose shapes decide it. */
+  inputs: number[];
+}
+
 export type Command =
-  | { dispatch: { kernel: number; bindings: Slot[]; origins: Location[] } }
+  | { dispatch: { kernel: number; bindings: Slot[]; origins: Location[]; tiles?: number | null | undefined } }
   | { copy: { from: Slot; to: Slot } }
   | { branch: { on: Slot; targets: number[]; turns?: number | null } }
   | { jump: number }
-  | { release: number };
+  | { release: number }
+  | { write: { to: Slot; values: number[] } }
+  | { fail: string };
 
 export interface Slot {
   pool: "state" | "arena" | { input: number } | { output: number } | { constant: number };
@@ -80,7 +118,7 @@ export interface Part {
   readConstant: (number: number, into: Uint8Array) => void;
 }
 
-/** Compiles an open entry point for inputs of these shapes, as the part that follows so many bytes of state. */
+/** Compiles an entry point that cannot stay open for inputs of these shapes, as the part that follows so many bytes of state. */
 export type Specialize = (entry: number, shapes: number[][], stateBytes: number) => Part;
 
 /** All that a model is made from, whether it comes from a file or from the compiler. */
@@ -92,9 +130,22 @@ export interface Contents {
   save: () => Uint8Array<ArrayBuffer>;
 }
 
-export function slotsOf(command: Command): Slot[] {
+/** Whether its calls may differ in their shapes. */
+export function isOpen({ inputs }: Signature): boolean {
+  return inputs.some(({ type }) => type.shape.includes(-1));
+}
+
+export function tilesOf(
+  { kernels }: HostProgram,
+  dispatch: Extract<Command, { dispatch: unknown }>["dispatch"],
+): number {
+  return dispatch.tiles ?? item(kernels, dispatch.kernel).tiles ?? 0;
+}
+
+export function slotsOf(command: Template["commands"][number]): Slot[] {
   if ("dispatch" in command) return command.dispatch.bindings;
   if ("copy" in command) return [command.copy.from, command.copy.to];
+  if ("write" in command) return [command.write.to];
   return "branch" in command ? [command.branch.on] : [];
 }
 

@@ -3,11 +3,12 @@
 import { type Call, type Keep, perform } from "./call.js";
 import type { Device } from "./device.js";
 import { type Argument, type Entry, type Inputs, type Port, bind, defaultEntry, describe } from "./entries.js";
-import { type Location, ensure, loadError } from "./error.js";
+import { DavitError, type Location, ensure, loadError } from "./error.js";
 import { Machine } from "./machine.js";
-import { type Contents, type HostFunction, type HostProgram, type Part, type Signature, item } from "./manifest.js";
+import { type Contents, type HostProgram, type Part, item } from "./manifest.js";
 import { type Target, cores } from "./platform.js";
 import { type Home, Resident } from "./resident.js";
+import { Instances } from "./template.js";
 import { type Tensor, type Upload, byteLength, uploadBytes } from "./tensor.js";
 import { Gpu } from "./webgpu/gpu.js";
 
@@ -58,8 +59,8 @@ export class Model {
   #contents: Contents | undefined;
   #threading: Pick<Device, "threads" | "threadsReason">;
   /** The entry points that the device has, in its order. */
-  readonly #loaded: { signature: Signature; host: HostFunction; program: HostProgram }[] = [];
-  /** The number of the entry point that an open one has become, by its name and shapes. */
+  readonly #loaded: { instances: Instances; program: HostProgram }[] = [];
+  /** In a model that is compiled for each shape, the number that an entry point has on the device at those shapes. */
   readonly #specialized = new Map<string, number>();
   /** Settles when no shape is being compiled. */
   #compiling: Promise<unknown> = Promise.resolve();
@@ -81,7 +82,8 @@ export class Model {
     const part = typeof contents.code === "function" ? undefined : contents.code;
     let model: Model | undefined;
     try {
-      const mostTiles = part?.variant.program.kernels.reduce((most, { tiles }) => Math.max(most, tiles), 1) ?? Infinity;
+      const kernels = part?.variant.program.kernels;
+      const mostTiles = kernels?.reduce((most, { tiles }) => Math.max(most, tiles ?? Infinity), 1) ?? Infinity;
       model = new Model(contents, contents.target === "webgpu" ? await Gpu.open() : new Machine(wanted, mostTiles));
       if (part) await model.#add(part);
       return model;
@@ -113,7 +115,7 @@ export class Model {
   async run(inputs: Inputs = [], options: RunOptions & { keep?: Keep | undefined } = {}) {
     const prepared = this.#prepare(inputs, options);
     const call = prepared instanceof Promise ? await prepared : prepared;
-    return perform(this.#home, this.#open().device, { ...call, keep: options.keep });
+    return this.#perform({ ...call, keep: options.keep });
   }
 
   /** Puts a tensor on the device, to be an input of any number of calls. Without `data`, it is zeros. */
@@ -136,9 +138,9 @@ export class Model {
       cost.milliseconds += milliseconds;
     };
     const call = await this.#prepare(inputs, options);
-    for (let left = iterations; left > 0; left--) await perform(this.#home, this.#open().device, { ...call, observe });
-    const { host, program } = item(this.#loaded, call.entry);
-    return host.commands.flatMap((command, number) => {
+    for (let left = iterations; left > 0; left--) await this.#perform({ ...call, observe });
+    const { program } = item(this.#loaded, call.entry);
+    return call.host.commands.flatMap((command, number) => {
       if (!("dispatch" in command)) return [];
       const { kernel, origins } = command.dispatch;
       const [{ name }, { count, milliseconds }] = [
@@ -172,19 +174,36 @@ export class Model {
     await this.#open().device.add(part);
     const { program } = part.variant;
     this.#loaded.push(
-      ...part.signatures.map((signature, n) => ({ signature, host: item(program.entries, n), program })),
+      ...part.signatures.map((signature, n) => ({
+        instances: new Instances(signature, item(program.entries, n)),
+        program,
+      })),
     );
   }
 
-  /** It has to be awaited only if the shapes are new. */
+  /** If it is the shapes that exhaust the memory, the error names them. */
+  async #perform(call: Call): Promise<(Tensor | Resident)[]> {
+    try {
+      return await perform(this.#home, this.#open().device, call);
+    } catch (error) {
+      const { instances } = item(this.#loaded, call.entry);
+      if (!(instances.isOpen && error instanceof DavitError && error.diagnostic.fault === "limit")) throw error;
+      const shapes = call.signature.inputs.map(({ type }) => type.shape);
+      throw new DavitError("limit", instances.misfit(error.diagnostic.message, shapes));
+    }
+  }
+
+  /** It has to be awaited only if the shapes must be compiled. */
   #prepare(inputs: Inputs, options: RunOptions): Call | Promise<Call> {
     const { signatures, code } = this.#open().contents;
     const [declared, given] = bind(signatures, options.entry ?? this.#defaultEntry, inputs);
+    const shapes = given.map(({ shape }) => [...shape]);
     const call = (entry: number, taken: Argument[]) => {
-      return { entry, signature: item(this.#loaded, entry).signature, arguments: taken };
+      const { signature, host } = item(this.#loaded, entry).instances.at(shapes);
+      return { entry, signature, host, arguments: taken };
     };
     if (typeof code !== "function") return call(declared, given);
-    const shapes = given.map(({ shape }) => [...shape]);
+
     const key = JSON.stringify([declared, shapes]);
     const known = this.#specialized.get(key);
     if (known !== undefined) return call(known, given);

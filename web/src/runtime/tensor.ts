@@ -79,6 +79,11 @@ export function byteLength({ dtype, shape }: TensorType): number {
   return shape.reduce((product, extent) => product * extent, size);
 }
 
+/** A type as the command spells it. */
+export function typeText(dtype: DType, extents: readonly (number | string)[]): string {
+  return [...extents, dtype].join("x");
+}
+
 export function checkShape(subject: string, shape: readonly number[]): void {
   const valid = Array.isArray(shape) && shape.every((extent: number) => Number.isSafeInteger(extent) && extent >= 0);
   if (!valid) throw new DavitError("invalid", `the shape of ${subject} must list whole numbers, not ${String(shape)}`);

@@ -2,7 +2,7 @@
 
 import { type Dispatch, type Input, type Model, Program, type Stage, type Target, type Tensor, load } from "davit";
 
-import { type Given, resolveInput } from "./inputs.ts";
+import { type Given, type Sizes, resolveInputs } from "./inputs.ts";
 import { parseOptions } from "./options.ts";
 
 /** The worker gets a new copy of a `File` with each message, so the id tells it which it has read already. */
@@ -78,9 +78,9 @@ export class Engine {
     return { inputs, outputs, target, threads, threadsReason, notes, milliseconds, hasProgram };
   }
 
-  async run(given: readonly Given[]): Promise<{ results: Tensor[]; milliseconds: number }> {
+  async run(given: readonly Given[], sizes: Sizes): Promise<{ results: Tensor[]; milliseconds: number }> {
     const model = present(this.#model);
-    const inputs = await Promise.all(model.inputs.map((port, n) => resolveInput(port, present(given[n]))));
+    const inputs = await resolveInputs(model.inputs, given, sizes);
     const start = performance.now();
     const results = await model.run(inputs);
     this.#lastCall = { inputs, milliseconds: performance.now() - start };

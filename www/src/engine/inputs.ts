@@ -8,18 +8,46 @@ import { readNpy } from "./npy.ts";
 
 export type Given = Input | { readonly seed: number } | { readonly text: string } | { readonly npy: File };
 
-export async function resolveInput(port: Port, given: Given): Promise<Input> {
+/** The extents of open dimensions, by name. */
+export type Sizes = ReadonlyMap<string, number>;
+
+/** A file brings its own extents, which the other inputs then have in the dimensions of those names. */
+export async function resolveInputs(ports: readonly Port[], given: readonly Given[], asked: Sizes): Promise<Input[]> {
+  const [inputs, sizes]: [Input[], Map<string, number>] = [[], new Map(asked)];
+  const filesFirst = [...given.entries()].sort(([, a], [, b]) => Number("npy" in b) - Number("npy" in a));
+  for (const [n, one] of filesFirst) {
+    const port = ports[n];
+    if (!port) continue;
+    const { shape } = (inputs[n] = await resolveInput(port, one, sizes));
+    for (const { axis, name } of port.open ?? []) sizes.set(name, shape?.[axis] ?? NaN);
+  }
+  return inputs;
+}
+
+async function resolveInput(port: Port, given: Given, sizes: Sizes): Promise<Input> {
   if ("data" in given) return given;
-  const length = port.shape.reduce((product, extent) => product * extent, partsOf(port.dtype));
+  const { dtype, open = [] } = port;
   try {
-    if ("seed" in given) return { data: generate(port.dtype, length, random(port.dtype, given.seed)) };
-    if ("text" in given) return { data: generate(port.dtype, length, typed(port.dtype, length, given.text)) };
-    const file = new Uint8Array(await given.npy.arrayBuffer());
-    return { data: generate(port.dtype, length, stored(port, file)) };
+    if ("npy" in given) return stored(port, new Uint8Array(await given.npy.arrayBuffer()));
+    const shape = [...port.shape];
+    for (const { axis, name } of open) shape[axis] = extent(name, sizes);
+    const length = lengthOf(dtype, shape);
+    const value = "seed" in given ? random(dtype, given.seed) : typed(dtype, length, given.text);
+    return { data: generate(dtype, length, value), shape };
   } catch (cause) {
     const place = "npy" in given ? `, from ${given.npy.name}` : "";
     throw new Error(`input \`${port.name}\`${place}: ${(cause as Error).message}`, { cause });
   }
+}
+
+function extent(name: string, sizes: Sizes): number {
+  const size = sizes.get(name) ?? NaN;
+  if (Number.isSafeInteger(size) && size >= 0) return size;
+  throw new Error(`the size \`${name}\` must be a whole number`);
+}
+
+function lengthOf(dtype: DType, shape: readonly number[]): number {
+  return shape.reduce((product, extent) => product * extent, partsOf(dtype));
 }
 
 /** Floats from -1 to 1. Integers are 0 or 1, since they are often masks, or indices into short tables. */
@@ -63,11 +91,12 @@ function typed(dtype: DType, length: number, text: string): (index: number) => E
   return (index) => values[index % values.length] ?? NaN;
 }
 
-function stored(port: Port, file: Uint8Array): (index: number) => Element {
+function stored(port: Port, file: Uint8Array): Input {
   const { dtype, shape, bytes } = readNpy(file);
-  if (!isDType(dtype) || partsOf(dtype) !== partsOf(port.dtype) || shape.join() !== port.shape.join()) {
+  const fits = shape.length === port.shape.length && port.shape.every((wanted, n) => wanted < 0 || wanted === shape[n]);
+  if (!isDType(dtype) || partsOf(dtype) !== partsOf(port.dtype) || !fits) {
     throw new Error(`it is ${typeName({ dtype, shape })}, and the model takes ${typeName(port)}`);
   }
   const [read, fit] = [reader({ dtype, data: viewAs(dtype, bytes.buffer) }), fitting(port.dtype)];
-  return (index) => fit(read(index));
+  return { data: generate(port.dtype, lengthOf(dtype, shape), (index) => fit(read(index))), shape };
 }

@@ -4,7 +4,7 @@ import type { Tensor } from "davit";
 
 import { find } from "../dom.ts";
 import type { Summary } from "../engine/engine.ts";
-import type { Given } from "../engine/inputs.ts";
+import type { Given, Sizes } from "../engine/inputs.ts";
 import type { Picture, PictureKind } from "../examples/picture.ts";
 import { typeName } from "../format.ts";
 import { Tensors } from "./tensors.ts";
@@ -50,18 +50,19 @@ export class ResultPane {
   }
 
   /** The inputs as they are now, and what shows their results. */
-  request(): { inputs: Given[]; show: (results: readonly Tensor[]) => void } {
+  request(): { inputs: Given[]; sizes: Sizes; show: (results: readonly Tensor[]) => void } {
     const [picture, files] = [this.#prefersPicture && this.#fitting(), this.#files];
     if (picture) {
       const show = ([first]: readonly Tensor[]) => {
         if (first) picture.show(first);
       };
-      return { inputs: picture.inputs(), show };
+      return { inputs: picture.inputs(), sizes: new Map(), show };
     }
     this.#files = [];
     this.#tensors.attach(files);
     return {
       inputs: this.#tensors.inputs(),
+      sizes: this.#tensors.sizes.values(),
       show: (results) => {
         this.#tensors.show(results);
       },

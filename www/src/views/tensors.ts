@@ -7,6 +7,7 @@ import { button, element, filePicker } from "../dom.ts";
 import { type Element, partsOf, range, reader } from "../engine/elements.ts";
 import type { Given } from "../engine/inputs.ts";
 import { typeName } from "../format.ts";
+import { SizeForm } from "./sizes.ts";
 
 /** How much of a result is printed, and how much is drawn. */
 const [ROWS, COLUMNS, MOST_PIXELS] = [6, 12, 512];
@@ -112,9 +113,12 @@ export class Tensors {
   readonly #form = element("div");
   readonly #results = element("div", { className: "results" });
   readonly element = element("div", { className: "tensors" }, this.#form, this.#results);
+  readonly sizes: SizeForm;
   #fields: Field[] = [];
 
-  constructor(readonly changed: () => void) {}
+  constructor(readonly changed: () => void) {
+    this.sizes = new SizeForm(changed);
+  }
 
   /** An input that keeps its name and type keeps its values. */
   setPorts(ports: readonly Port[]): void {
@@ -123,7 +127,8 @@ export class Tensors {
       const same = old?.port.name === port.name && typeName(old.port) === typeName(port);
       return same ? old : new Field(port, n, this.changed);
     });
-    this.#form.replaceChildren(...this.#fields.map((field) => field.element));
+    this.sizes.setPorts(ports);
+    this.#form.replaceChildren(this.sizes.element, ...this.#fields.map((field) => field.element));
     this.#results.replaceChildren();
   }
 

@@ -28,6 +28,8 @@ pub struct Translator<'a> {
     pub storage: Vec<Storage>,
     /// The workgroup's three coordinates.
     group: Node,
+    /// How many workgroups a row of the grid has, if it has several rows or may have.
+    width: Option<Node>,
     /// A `u32` that is zero, though no compiler can know it: the grid has no depth.
     pub zero: Node,
     barrier: Barrier,
@@ -38,15 +40,27 @@ pub fn translate(module: &mut Module, kernel: &Kernel, dialect: Dialect) -> Func
     let group = function.expressions.append(Expression::FunctionArgument(0), Span::UNDEFINED);
     let (values, barrier) = (vec![None; kernel.types.len()], barrier(kernel));
     let (block, variables, storage) = Default::default();
-    let mut t = Translator { kernel, module, function, block, values, variables, storage, group, zero: group, barrier };
+    let mut t = Translator {
+        kernel,
+        module,
+        function,
+        block,
+        values,
+        variables,
+        storage,
+        group,
+        width: None,
+        zero: group,
+        barrier,
+    };
     t.argument("group", BuiltIn::WorkGroupId);
     let depth = t.add(Expression::AccessIndex { base: group, index: 2 });
     t.zero = t.named("zero", depth);
+    t.width = t.grid_width();
     t.declare_memory(dialect);
     t.variables = kernel.variables.iter().map(|ty| t.variable("carried", ty.dtype)).collect();
-    let [width, height] = folded_grid(kernel.tiles);
-    if width * height > kernel.tiles {
-        let (tile, tiles) = (t.tile_number(), t.add(Expression::Literal(Literal::I32(kernel.tiles as i32))));
+    if let Some(tiles) = t.tiles_if_some_are_spare() {
+        let tile = t.tile_number();
         let spare = t.binary(BinaryOperator::GreaterEqual, tile, tiles);
         t.when(spare, Block::from_vec(vec![Naga::Return { value: None }]));
     }
@@ -107,7 +121,7 @@ impl<'a> Translator<'a> {
     fn argument(&mut self, name: &str, built_in: BuiltIn) -> Node {
         let scalar = naga::Scalar::U32;
         let ty = self.ty(match built_in {
-            BuiltIn::WorkGroupId => TypeInner::Vector { size: VectorSize::Tri, scalar },
+            BuiltIn::WorkGroupId | BuiltIn::NumWorkGroups => TypeInner::Vector { size: VectorSize::Tri, scalar },
             _ => TypeInner::Scalar(scalar),
         });
         let binding = Some(Binding::BuiltIn(built_in));
@@ -122,12 +136,26 @@ impl<'a> Translator<'a> {
         self.add(Expression::LocalVariable(handle))
     }
 
+    fn grid_width(&mut self) -> Option<Node> {
+        let Some(tiles) = self.kernel.tiles.fixed() else {
+            let base = self.argument("grid", BuiltIn::NumWorkGroups);
+            return Some(self.add(Expression::AccessIndex { base, index: 0 }));
+        };
+        let [width, height] = folded_grid(tiles);
+        (height > 1).then(|| self.word(width as u32))
+    }
+
+    /// The count of tiles, if the grid may have more workgroups.
+    fn tiles_if_some_are_spare(&mut self) -> Option<Node> {
+        let Some(tiles) = self.kernel.tiles.fixed() else { return Some(self.listed(self.kernel.tiles)) };
+        let [width, height] = folded_grid(tiles);
+        (width * height > tiles).then(|| self.add(Expression::Literal(Literal::I32(tiles as i32))))
+    }
+
     fn tile_number(&mut self) -> Node {
-        let [width, height] = folded_grid(self.kernel.tiles);
         let mut tile = self.add(Expression::AccessIndex { base: self.group, index: 0 });
-        if height > 1 {
-            let (row, width) =
-                (self.add(Expression::AccessIndex { base: self.group, index: 1 }), self.word(width as u32));
+        if let Some(width) = self.width {
+            let row = self.add(Expression::AccessIndex { base: self.group, index: 1 });
             let before = self.binary(BinaryOperator::Multiply, row, width);
             tile = self.binary(BinaryOperator::Add, before, tile);
         }

@@ -5,8 +5,8 @@
 
 use std::num::NonZero;
 
-use davit_ir::DType;
 use davit_ir::kernel::{Address, Memory};
+use davit_ir::{DType, Size};
 use naga::BinaryOperator::{Add, And, ExclusiveOr, ShiftLeft, ShiftRight};
 use naga::{
     AddressSpace, ArraySize, AtomicFunction, Expression, GlobalVariable, Literal, ResourceBinding, Span, Statement,
@@ -35,14 +35,19 @@ impl Translator<'_> {
             let (name, space, binding, size) = match memory {
                 Memory::Binding(binding) => {
                     let mut access = StorageAccess::LOAD;
-                    access.set(StorageAccess::STORE, written || !dialect.read_only);
+                    // Only what is read-only counts as the same in all threads, as the count of a loop around a barrier must.
+                    let holds_sizes =
+                        !self.kernel.sizes.is_empty() && binding as usize + 1 == self.kernel.bindings.len();
+                    access.set(StorageAccess::STORE, written || !(dialect.read_only || holds_sizes));
                     // `amend` takes any group but 0 for the size of the elements.
                     let group = if direct && bytes < 4 { bytes } else { 0 };
                     let binding = Some(ResourceBinding { group, binding });
                     ("binding", AddressSpace::Storage { access }, binding, ArraySize::Dynamic)
                 }
                 Memory::Local(_) => {
-                    let len = NonZero::new(array.bytes().div_ceil(scalar.width.into()) as u32);
+                    let len = NonZero::new(
+                        array.bytes().fixed().expect("a GPU's locals are fixed").div_ceil(scalar.width.into()) as u32,
+                    );
                     ("local", AddressSpace::WorkGroup, None, ArraySize::Constant(len.unwrap_or(NonZero::<u32>::MIN)))
                 }
             };
@@ -57,6 +62,15 @@ impl Translator<'_> {
             let array = self.add(Expression::GlobalVariable(global));
             self.storage.push(Storage { array, packed });
         }
+    }
+
+    /// The value of one of the kernel's sizes.
+    pub fn listed(&mut self, size: Size) -> Node {
+        let index =
+            self.kernel.sizes.iter().position(|&listed| listed == size).expect("a fitted kernel lists it") as u32;
+        let pointer =
+            self.add(Expression::AccessIndex { base: self.storage[self.kernel.bindings.len() - 1].array, index });
+        self.add(Expression::Load { pointer })
     }
 
     /// A pointer to the element. If it is packed, one to its word, with its first bit there and a mask of its size.

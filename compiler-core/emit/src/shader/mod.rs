@@ -20,6 +20,7 @@ use naga::{EntryPoint, Function, Module, ShaderStage};
 #[derive(Clone, Copy)]
 struct Dialect {
     /// Whether bindings may be read-only. WebGPU forbids that for a buffer of which another part is written.
+    /// A kernel's sizes always are, so a browser keeps them in a buffer of their own.
     read_only: bool,
     /// Whether bindings hold bytes and 16-bit integers as such, rather than packed in words.
     narrow: bool,
@@ -58,7 +59,7 @@ fn translate(kernels: &[Kernel], dialect: Dialect) -> Result<(Module, ModuleInfo
     let mut module = Module::default();
     let mut functions = Vec::new();
     for kernel in kernels {
-        if kernel.tiles > i32::MAX as u64 {
+        if kernel.tiles.fixed() > Some(i32::MAX as u64) {
             return Err(Diagnostic::limit(format!("the kernel {} has too many workgroups for a shader", kernel.name)));
         }
         functions.push((function::translate(&mut module, kernel, dialect), kernel.threads.unwrap_or(1)));

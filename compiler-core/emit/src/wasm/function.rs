@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_ir::DType;
-use davit_ir::kernel::{Expr, Kernel, Statement, Value, walk};
+use davit_ir::kernel::{Expr, Kernel, Start, Statement, Value, walk};
 use davit_ir::scalar::{Scalar, ScalarOp};
 use wasm_encoder::{BlockType, Function, Instruction::*, ValType};
 
@@ -25,7 +25,8 @@ pub struct Translator<'a> {
     variables: Vec<Held>,
     pub bindings: Vec<Local>,
     tile: Local,
-    pub scratch: Local,
+    /// Each local starts at the sum of these.
+    pub locals: Vec<(Local, u64)>,
     /// Those of the innermost loop.
     pub pointers: Vec<Pointer>,
 }
@@ -35,7 +36,15 @@ pub fn translate(kernel: &Kernel, relaxed: bool) -> (Function, usize) {
     let mut code = Code::default();
     let [table, tile, scratch] = [ValType::I32; 3].map(|ty| code.local(ty));
     let binding = |number| code.get(&table).op(I32Load(at(4 * number as u64))).keep(ValType::I32);
-    let bindings = (0..kernel.bindings.len()).map(binding).collect();
+    let bindings: Vec<Local> = (0..kernel.bindings.len()).map(binding).collect();
+    let local = |number| match kernel.local_start(number) {
+        Start::Fixed(offset) => (scratch.clone(), offset),
+        Start::Listed(place) => {
+            code.get(&bindings[bindings.len() - 1]).op(I32Load(at(4 * place as u64)));
+            (code.get(&scratch).op(I32Add).keep(ValType::I32), 0)
+        }
+    };
+    let locals = (0..kernel.locals.len()).map(local).collect();
     let variables = kernel.variables.iter().map(|&ty| Held::new(&mut code, ty)).collect();
 
     let count = kernel.types.len();
@@ -59,7 +68,7 @@ pub fn translate(kernel: &Kernel, relaxed: bool) -> (Function, usize) {
         variables,
         bindings,
         tile,
-        scratch,
+        locals,
         pointers,
     };
     translator.block(&kernel.body);

@@ -61,13 +61,13 @@ impl Translator<'_> {
         let shift = self.element_size(memory).ilog2();
         let base = match memory {
             Memory::Binding(number) => &self.bindings[number as usize],
-            Memory::Local(_) => &self.scratch,
+            Memory::Local(number) => &self.locals[number as usize].0,
         };
         self.code.int(shift.into()).op(I32Shl).get(base).op(I32Add)
     }
 
     pub fn constant_offset(&self, Address { memory, offset, .. }: Address) -> u64 {
-        let start = if let Memory::Local(number) = memory { self.kernel.local_offset(number as usize) } else { 0 };
+        let start = if let Memory::Local(number) = memory { self.locals[number as usize].1 } else { 0 };
         start + offset * self.element_size(memory) as u64
     }
 

@@ -60,7 +60,7 @@ pub fn module(kernels: &[Kernel], relaxed: bool) -> Result<Vec<u8>> {
     let (mut functions, mut code, mut function_names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());
     for (number, kernel) in (0..).zip(kernels) {
         let (body, locals) = function::translate(kernel, relaxed);
-        if locals > MAX_LOCALS || body.byte_len() > MAX_FUNCTION_BYTES || kernel.tiles > i32::MAX as u64 {
+        if locals > MAX_LOCALS || body.byte_len() > MAX_FUNCTION_BYTES || kernel.tiles.fixed() > Some(i32::MAX as u64) {
             return Err(Diagnostic::limit(format!("the kernel {} is too large for WebAssembly", kernel.name)));
         }
         functions.function(KERNEL_TYPE);

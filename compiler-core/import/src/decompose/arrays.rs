@@ -4,16 +4,17 @@ use davit_ir::index::{Index, axes};
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Value, check_size};
 use davit_ir::text::list;
-use davit_ir::{Constant, ConstantData, DType, Diagnostic, Result, TensorType, ensure};
+use davit_ir::{Constant, ConstantData, DType, Diagnostic, FixedType, Result, Size, TensorType, ensure};
 
 use super::formula::{Expr, float_formula, formula};
+use super::sizes::agree;
 
 /// The shape of a tensor that must have rank `N`.
-pub fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[u64; N]> {
+pub fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]> {
     b.ty(x).shape[..].try_into().map_err(|_| Diagnostic::invalid(format!("{} must have rank {N}", b.ty(x))))
 }
 
-pub fn literal(b: &mut Builder, ty: TensorType, elements: &[Scalar]) -> Result<Value> {
+pub fn literal(b: &mut Builder, ty: FixedType, elements: &[Scalar]) -> Result<Value> {
     let mut bytes = vec![0; elements.len() * ty.dtype.bytes() as usize];
     elements.iter().enumerate().for_each(|(at, element)| element.convert(ty.dtype).write(&mut bytes, at));
     b.constant(Constant { ty, data: ConstantData::Bytes(bytes) })
@@ -21,12 +22,12 @@ pub fn literal(b: &mut Builder, ty: TensorType, elements: &[Scalar]) -> Result<V
 
 pub fn integers(b: &mut Builder, values: &[i64]) -> Result<Value> {
     let elements: Vec<Scalar> = values.iter().map(|&value| Scalar::int(DType::I64, value.into())).collect();
-    literal(b, TensorType::new(DType::I64, &[values.len() as u64]), &elements)
+    literal(b, FixedType::new(DType::I64, &[values.len() as u64]), &elements)
 }
 
 pub fn floats(b: &mut Builder, dtype: DType, values: &[f64]) -> Result<Value> {
     let elements: Vec<Scalar> = values.iter().map(|&value| Scalar::float(dtype, value)).collect();
-    literal(b, TensorType::new(dtype, &[values.len() as u64]), &elements)
+    literal(b, FixedType::new(dtype, &[values.len() as u64]), &elements)
 }
 
 /// A tensor of rank 0.
@@ -60,23 +61,23 @@ pub fn widened(
 }
 
 /// The position along `axis` of each element of `shape`.
-pub fn positions(b: &mut Builder, shape: &[u64], axis: usize) -> Result<Value> {
+pub fn positions(b: &mut Builder, shape: &[Size], axis: usize) -> Result<Value> {
     check_size(shape)?;
     b.iota(TensorType::new(DType::I64, shape), axis)
 }
 
-pub fn joint_shape(left: &[u64], right: &[u64]) -> Result<Vec<u64>> {
+pub fn joint_shape(b: &mut Builder, left: &[Size], right: &[Size]) -> Result<Vec<Size>> {
     let (short, long) = if left.len() < right.len() { (left, right) } else { (right, left) };
     let mut shape = long.to_vec();
     for (joint, &extent) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        let fits = *joint == extent || *joint == 1 || extent == 1;
-        ensure!(fits, "the shapes [{}] and [{}] do not broadcast together", list(left), list(right));
-        *joint = if *joint == 1 { extent } else { *joint };
+        let clashes = joint.is_never(extent) && joint.is_never(1) && extent.is_never(1);
+        ensure!(!clashes, "the shapes [{}] and [{}] do not broadcast together", list(left), list(right));
+        *joint = b.broadcast_extent(*joint, extent)?;
     }
     Ok(shape)
 }
 
-pub fn expand(b: &mut Builder, x: Value, shape: &[u64]) -> Result<Value> {
+pub fn expand(b: &mut Builder, x: Value, shape: &[Size]) -> Result<Value> {
     check_size(shape)?;
     let first = shape.len().saturating_sub(b.ty(x).rank());
     b.broadcast(x, &(first..shape.len()).collect::<Vec<_>>(), shape)
@@ -84,7 +85,7 @@ pub fn expand(b: &mut Builder, x: Value, shape: &[u64]) -> Result<Value> {
 
 /// Expands the operands to their joint shape.
 pub fn spread(b: &mut Builder, operands: &mut [Value]) -> Result<()> {
-    let shape = operands.iter().try_fold(Vec::new(), |shape, &x| joint_shape(&shape, &b.ty(x).shape))?;
+    let shape = operands.iter().try_fold(Vec::new(), |shape, &x| joint_shape(b, &shape, &b.shape(x)))?;
     for x in operands {
         *x = expand(b, *x, &shape)?;
     }
@@ -116,7 +117,7 @@ pub fn float_map<const N: usize>(
 /// Reshapes a vector so that it broadcasts along `axis` of a tensor of this rank.
 pub fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Value> {
     ensure!(axis < rank, "a tensor of rank {rank} has no axis {axis}");
-    let mut shape = vec![1; rank];
+    let mut shape = vec![Size::ONE; rank];
     shape[axis] = b.ty(vector).elements();
     b.reshape(vector, &shape)
 }
@@ -135,11 +136,11 @@ pub fn rearrange(
     b: &mut Builder,
     x: Value,
     axis: usize,
-    extent: u64,
+    extent: impl Into<Size>,
     source: &dyn Fn(Index) -> Index,
 ) -> Result<Value> {
     let mut shape = b.shape(x);
-    shape[axis] = extent;
+    shape[axis] = extent.into();
     check_size(&shape)?;
     let mut map = axes(&shape);
     map[axis] = source(map[axis].clone());
@@ -147,8 +148,15 @@ pub fn rearrange(
 }
 
 /// Repeats each slice along `axis` `times` in a row, up to the length `extent`.
-pub fn repeat(b: &mut Builder, x: Value, axis: usize, times: u64, extent: u64) -> Result<Value> {
-    rearrange(b, x, axis, extent, &|position| position.quotient(times.max(1)))
+pub fn repeat(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    times: impl Into<Size>,
+    extent: impl Into<Size>,
+) -> Result<Value> {
+    let times = times.into().max(1);
+    rearrange(b, x, axis, extent, &|position| position.quotient(times))
 }
 
 /// Transposes the matrices in the last two axes. A tensor of lower rank stays as it is.
@@ -165,7 +173,7 @@ pub fn each(b: &mut Builder, xs: &[Value], work: impl Fn(&mut Builder, Value) ->
 pub fn stack(b: &mut Builder, xs: &[Value], axis: usize) -> Result<Value> {
     let slices = each(b, xs, |b, x| {
         let mut shape = b.shape(x);
-        shape.insert(axis, 1);
+        shape.insert(axis, Size::ONE);
         b.reshape(x, &shape)
     })?;
     b.concat(&slices, axis)
@@ -173,8 +181,15 @@ pub fn stack(b: &mut Builder, xs: &[Value], axis: usize) -> Result<Value> {
 
 /// Drops axes, whose extents must be 1.
 pub fn squeeze(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
-    let kept = b.ty(x).shape.iter().enumerate().filter(|(axis, _)| !dims.contains(axis));
-    let shape: Vec<u64> = kept.map(|(_, &extent)| extent).collect();
+    let (mut thin, mut shape) = (b.shape(x), Vec::new());
+    for (axis, extent) in thin.iter_mut().enumerate() {
+        if !dims.contains(&axis) {
+            shape.push(*extent);
+        } else if extent.is_open() {
+            *extent = Size::ONE;
+        }
+    }
+    let x = b.conform(x, &thin, "the extent of an axis that is dropped")?;
     b.reshape(x, &shape)
 }
 
@@ -188,7 +203,7 @@ pub fn fold(b: &mut Builder, op: ScalarOp, x: Value, dims: &[usize]) -> Result<V
     let TensorType { dtype, mut shape } = b.ty(x).clone();
     let init = b.splat(start(op, dtype), &[])?;
     let folded = b.reduce(&[x], &[init], dims, Lambda::binary(op, dtype))?[0];
-    dims.iter().for_each(|&axis| shape[axis] = 1);
+    dims.iter().for_each(|&axis| shape[axis] = Size::ONE);
     match b.elements(x) {
         // The product of a shape's extents is itself part of a shape.
         Some(elements) if dtype.is_integer() && b.ty(folded).elements() == 1 => {
@@ -200,8 +215,8 @@ pub fn fold(b: &mut Builder, op: ScalarOp, x: Value, dims: &[usize]) -> Result<V
 
 pub fn mean(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
     let sum = fold(b, ScalarOp::Add, x, dims)?;
-    let count: u64 = dims.iter().map(|&axis| b.ty(x).shape[axis]).product();
-    formula(b, [sum], |[sum]| sum / i128::from(count))
+    let count: Size = dims.iter().map(|&axis| b.ty(x).shape[axis]).product();
+    formula(b, [sum], |[sum]| sum / count)
 }
 
 /// The softmax of `x` over `dims`, or its logarithm.
@@ -221,20 +236,23 @@ pub fn softmax(b: &mut Builder, x: Value, dims: &[usize], logarithm: bool) -> Re
 /// A sum of products in Einstein's notation, of one or two operands with a label for each axis. The result has the
 /// axes labelled `kept`.
 pub fn einsum(b: &mut Builder, operands: &[(Value, &[usize])], kept: &[usize], dtype: DType) -> Result<Value> {
-    let (mut labels, mut space, mut maps) = (kept.to_vec(), vec![1; kept.len()], Vec::new());
+    let (mut labels, mut space) = (kept.to_vec(), vec![Size::ONE; kept.len()]);
+    let axis_of = |labels: &[usize], label| labels.iter().position(|&known| known == label).unwrap_or(labels.len());
     for &(x, own) in operands {
         ensure!(own.len() == b.ty(x).rank(), "{} does not have {} axes", b.ty(x), own.len());
-        let mut map = Vec::new();
-        for (label, &extent) in own.iter().zip(&b.ty(x).shape) {
-            let axis = labels.iter().position(|known| known == label).unwrap_or(labels.len());
+        for (&label, extent) in own.iter().zip(b.shape(x)) {
+            let axis = axis_of(&labels, label);
             if axis == labels.len() {
-                labels.push(*label);
-                space.push(1);
+                labels.push(label);
+                space.push(Size::ONE);
             }
-            space[axis] = joint_shape(&[space[axis]], &[extent])?[0];
-            map.push(Index::axis(axis, extent));
+            space[axis] = joint_shape(b, &[space[axis]], &[extent])?[0];
         }
-        maps.push((x, map));
+    }
+    let mut maps = Vec::new();
+    for &(x, own) in operands {
+        let places = own.iter().map(|&label| axis_of(&labels, label)).zip(b.shape(x));
+        maps.push((x, places.map(|(axis, extent)| b.stretched(extent, axis, space[axis])).collect::<Result<_>>()?));
     }
     let (shape, depth) = space.split_at(kept.len());
     match <[_; 2]>::try_from(maps) {
@@ -251,9 +269,14 @@ pub fn einsum(b: &mut Builder, operands: &[(Value, &[usize])], kept: &[usize], d
 
 /// The matrix product over the last two axes. A vector is a row on the left, and a column on the right.
 pub fn matmul(b: &mut Builder, [x, y]: [Value; 2], dtype: DType) -> Result<Value> {
-    let (left, right) = (b.ty(x), b.ty(y));
-    let fits = left.rank() > 0 && left.shape.last() == right.shape.get(right.rank().saturating_sub(2));
+    let (mut left, mut right) = (b.ty(x).clone(), b.ty(y).clone());
+    let inner = [left.rank().saturating_sub(1), right.rank().saturating_sub(2)];
+    let fits = left.rank().min(right.rank()) > 0 && !left.shape[inner[0]].is_never(right.shape[inner[1]]);
     ensure!(fits, "{left} cannot be multiplied by {right}");
+    const WHAT: &str = "the inner extents of a matrix product";
+    let shared = agree(b, left.shape[inner[0]], right.shape[inner[1]], WHAT)?;
+    (left.shape[inner[0]], right.shape[inner[1]]) = (shared, shared);
+    let (x, y) = (b.conform(x, &left.shape, WHAT)?, b.conform(y, &right.shape, WHAT)?);
     let batch = left.rank().max(right.rank()).saturating_sub(2);
     let (row, column, depth) = (batch, batch + 1, batch + 2);
     let labels = |rank: usize, matrix: [usize; 2]| match rank {

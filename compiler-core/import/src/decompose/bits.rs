@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Result, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::formula::{Expr, formula};
 
@@ -94,7 +94,7 @@ pub fn regroup(b: &mut Builder, (x, from_bits): (Value, u32), (to, to_bits): (DT
     let (splits, few, many) = (to_bits < from_bits, to_bits.min(from_bits), to_bits.max(from_bits));
     ensure!(many.is_multiple_of(few), "{many} bits are no whole number of groups of {few}");
     let (narrow, wide) = if splits { (to, from.unsigned()) } else { (from, to.unsigned()) };
-    let (width, parts) = (i128::from(few), u64::from(many / few));
+    let (width, parts) = (i128::from(few), Size::from(many / few));
     let carrier = if narrow == DType::Bool { narrow } else { narrow.unsigned() };
     let last = if splits { shape.len() } else { shape.len().saturating_sub(1) };
     if splits {
@@ -105,7 +105,10 @@ pub fn regroup(b: &mut Builder, (x, from_bits): (Value, u32), (to, to_bits): (DT
             ((whole.bitcast(wide) >> (part * width)) & ((1 << width) - 1)).convert(carrier).bitcast(to)
         });
     }
-    ensure!(shape.last() == Some(&parts), "to become {to}, the last axis of {} must have {parts} elements", b.ty(x));
+    let fits = shape.last().is_some_and(|extent| !extent.is_never(parts));
+    ensure!(fits, "to become {to}, the last axis of {} must have {parts} elements", b.ty(x));
+    shape[last] = parts;
+    let x = b.conform(x, &shape, "the number of parts that make one element")?;
     let part = b.iota(TensorType { dtype: wide, shape }, last)?;
     let placed = formula(b, [x, part], |[x, part]| x.bitcast(carrier).convert(wide) << (part * width))?;
     let zero = b.splat(Scalar::zero(wide), &[])?;

@@ -3,11 +3,12 @@
 use davit_ir::index::Index;
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Op, Value, check_size};
-use davit_ir::{DType, Result, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::formula::formula;
 use super::other_axes;
 use super::phases::{by_phases, has_phases};
+use super::sizes::agree;
 use super::window::{Slide, pad_for};
 
 /// The axes of the left and the right operand that a product pairs up.
@@ -26,12 +27,17 @@ pub fn dot(b: &mut Builder, operands: [Value; 2], axes: &DotAxes, dtype: DType) 
     let mut maps = shapes.clone().map(|shape| vec![Index::default(); shape.len()]);
     let mut space = Vec::new();
     let mut add_axis = |pairs: &[(usize, usize)]| {
-        let extent = shapes[pairs[0].0][pairs[0].1];
+        let mut extent = shapes[pairs[0].0][pairs[0].1];
         for &(side, axis) in pairs {
             let own = shapes[side][axis];
-            ensure!(own == extent, "axis {} of extent {extent} is paired with axis {axis} of extent {own}", pairs[0].1);
-            maps[side][axis] = Index::axis(space.len(), extent);
+            ensure!(
+                !own.is_never(extent),
+                "axis {} of extent {extent} is paired with axis {axis} of extent {own}",
+                pairs[0].1
+            );
+            extent = agree(b, extent, own, "the extents that a product pairs up")?;
         }
+        pairs.iter().for_each(|&(side, axis)| maps[side][axis] = Index::axis(space.len(), extent));
         space.push(extent);
         Ok(())
     };
@@ -110,11 +116,14 @@ pub fn convolution(b: &mut Builder, [input, kernel]: [Value; 2], conv: &Convolut
     let groups = feature_groups.max(batch_groups);
     ensure!(feature_groups.min(batch_groups) == 1, "one group count must be 1, and the other positive");
     ensure!(
-        depth.checked_mul(feature_groups) == Some(features),
+        !features.is_never(depth * feature_groups),
         "the input has {features} features, but the kernel takes {feature_groups} groups of {depth}"
     );
-    ensure!(outputs.is_multiple_of(groups), "{outputs} output features do not make {groups} groups");
-    ensure!(batch.is_multiple_of(batch_groups), "a batch of {batch} does not make {batch_groups} groups");
+    ensure!(!(outputs % groups).is_never(0), "{outputs} output features do not make {groups} groups");
+    ensure!(!(batch % batch_groups).is_never(0), "a batch of {batch} does not make {batch_groups} groups");
+    b.require_equal(features, depth * feature_groups, "the features of the input and of the kernel")?;
+    b.require_equal(outputs % groups, 0, "the output features that are in no group")?;
+    b.require_equal(batch % batch_groups, 0, "the part of the batch that is in no group")?;
     let (batch, group_outputs) = (batch / batch_groups, outputs / groups);
 
     if let Some(number) = (0..spatial).find(|&number| has_phases(b, [input, kernel], conv, number)) {
@@ -130,13 +139,13 @@ pub fn convolution(b: &mut Builder, [input, kernel]: [Value; 2], conv: &Convolut
 
     let mut shape = vec![batch];
     shape.extend(conv.input.spatial.iter().map(|&axis| counts[axis]));
-    shape.extend((groups > 1).then_some(groups));
+    shape.extend((groups > 1).then_some(Size::from(groups)));
     shape.push(group_outputs);
     let taps = conv.input.spatial.iter().map(|&axis| slides[axis].size);
-    let space: Vec<u64> = shape.iter().copied().chain(taps).chain([depth]).collect();
+    let space: Vec<Size> = shape.iter().copied().chain(taps).chain([depth]).collect();
     check_size(&space)?;
     let axis = |axis: usize| Index::axis(axis, space[axis]);
-    let group = |count: u64, stride: u64| Index::axis(1 + spatial, count) * stride as i64;
+    let group = |count: u64, stride: Size| Index::axis(1 + spatial, count) * stride;
 
     let (mut lhs, mut rhs) = (vec![Index::default(); rank], vec![Index::default(); rank]);
     lhs[conv.input.outer] = group(batch_groups, batch) + axis(0);

@@ -2,10 +2,11 @@
 
 use std::cell::{OnceCell, RefCell};
 
+use davit_ir::index::Index;
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{self, *};
-use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::tensor::{Builder, Op, Value};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 /// Builds `body` over `operands`, and gives its value or its first error.
 pub fn formula<const N: usize>(
@@ -61,6 +62,12 @@ pub struct Expr<'a> {
 }
 
 davit_ir::notation!(Expr, i128);
+
+impl<'a> Operand<'a> for Size {
+    fn beside(self, other: Expr<'a>) -> Expr<'a> {
+        other.build(&|b| b.one(Op::Iota { index: Index::constant(self), ty: b.ty(other.value).clone() }, &[]))
+    }
+}
 
 impl<'a> Expr<'a> {
     fn build(self, make: &dyn Fn(&mut Builder) -> Result<Value>) -> Expr<'a> {

@@ -8,12 +8,13 @@ use std::f64::consts::FRAC_PI_2;
 use davit_ir::scalar::ScalarOp::{Cos, Mul, Neg, Rem, Sin};
 use davit_ir::tensor::{Builder, Padding, Value, check_size};
 use davit_ir::types::volume;
-use davit_ir::{DType, Diagnostic, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure, sizes};
 
 use super::arrays::{apply, each, einsum, map, rearrange, scalar};
 use super::complex::bilinear;
 use super::formula::{Expr, formula, formulas};
 use super::ordering::along_last;
+use crate::extents::fixed;
 
 /// The usual length of a step. Its matrix stays in L1, and a longer one would save few passes over the data.
 const RADIX: u64 = 32;
@@ -30,15 +31,19 @@ pub fn transform(b: &mut Builder, x: &[Value], axis: usize, inverse: bool) -> Re
     ensure!(dtype.is_float(), "{} has no Fourier transform", b.ty(x[0]));
     along_last(b, x, axis, |b, x| {
         let shape = b.shape(x[0]);
-        let (batch, length) = (volume(&shape[..shape.len() - 1]), shape[shape.len() - 1]);
+        let (batch, length) = (
+            volume(&shape[..shape.len() - 1]),
+            fixed(b.known(shape[shape.len() - 1]), "the length of a Fourier transform")?,
+        );
         if length > MAX_LENGTH {
             return Err(Diagnostic::limit(format!("a transform of {length} points exceeds the limit of {MAX_LENGTH}")));
         }
         if batch * length == 0 {
             return Ok(vec![x[0]; 2]);
         }
-        let rows = each(b, x, |b, x| b.convert(x, dtype.accumulator()).and_then(|x| b.reshape(x, &[batch, length])))?;
-        let sums = of_rows(b, &rows, inverse)?;
+        let rows =
+            each(b, x, |b, x| b.convert(x, dtype.accumulator()).and_then(|x| b.reshape(x, &sizes![batch, length])))?;
+        let sums = of_rows(b, &rows, length, inverse)?;
         each(b, &sums, |b, sum| {
             let scaled = formula(b, [sum], |[sum]| (if inverse { sum / length as f64 } else { sum }).convert(dtype))?;
             b.reshape(scaled, &shape)
@@ -50,13 +55,15 @@ pub fn transform(b: &mut Builder, x: &[Value], axis: usize, inverse: bool) -> Re
 pub fn inverse_of_half(b: &mut Builder, half: &[Value], axis: usize, length: u64) -> Result<Value> {
     let (bins, mut shape) = (length / 2 + 1, b.shape(half[0]));
     if length == 0 {
-        shape[axis] = 0;
+        shape[axis] = Size::ZERO;
         return scalar(b, b.dtype(half[0]), 0.0).and_then(|zero| b.broadcast(zero, &[], &shape));
     }
-    ensure!(shape[axis] == bins, "a signal of {length} points has {bins} bins, not {}", shape[axis]);
+    ensure!(!shape[axis].is_never(bins), "a signal of {length} points has {bins} bins, not {}", shape[axis]);
+    shape[axis] = bins.into();
     let mut whole = Vec::new();
     for (part, &x) in half.iter().enumerate() {
-        let mirrored = rearrange(b, x, axis, length - bins, &|position| position * -1 + (length - bins) as i64)?;
+        let x = b.conform(x, &shape, "the bins of a spectrum")?;
+        let mirrored = rearrange(b, x, axis, length - bins, &|position| position * -1 + (length - bins))?;
         let mirrored = if part == 1 { b.apply(Neg, &[mirrored])? } else { mirrored };
         whole.push(b.concat(&[x, mirrored], axis)?);
     }
@@ -64,17 +71,17 @@ pub fn inverse_of_half(b: &mut Builder, half: &[Value], axis: usize, length: u64
 }
 
 /// The unscaled transform of each row of a matrix.
-fn of_rows(b: &mut Builder, x: &[Value], inverse: bool) -> Result<Vec<Value>> {
+fn of_rows(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
     let TensorType { dtype, shape } = b.ty(x[0]).clone();
-    let (batch, length) = (shape[0], shape[1]);
+    let batch = shape[0];
     let divides = |step: &u64| length.is_multiple_of(*step);
     let step =
         if length <= 2 * RADIX { Some(length) } else { (2..=RADIX).rev().chain(RADIX..=LARGEST_STEP).find(divides) };
-    let Some(step) = step else { return bluestein(b, x, inverse) };
+    let Some(step) = step else { return bluestein(b, x, length, inverse) };
     let rest = length / step;
 
     let matrix = roots(b, dtype, [step, step], step, inverse, |[row, column]| row * column)?;
-    let blocks = each(b, x, |b, x| b.reshape(x, &[batch, step, rest]))?;
+    let blocks = each(b, x, |b, x| b.reshape(x, &sizes![batch, step, rest]))?;
     let sums =
         bilinear(b, [&blocks, &matrix], &|b, x, w| einsum(b, &[(x, &[0, 1, 2]), (w, &[1, 3])], &[0, 2, 3], dtype))?;
     if rest == 1 {
@@ -82,17 +89,18 @@ fn of_rows(b: &mut Builder, x: &[Value], inverse: bool) -> Result<Vec<Value>> {
     }
     let twiddles = roots(b, dtype, [rest, step], length, inverse, |[row, column]| row * column)?;
     let turned = times(b, &sums, &twiddles)?;
-    let rows = each(b, &turned, |b, x| b.transpose(x, &[0, 2, 1]).and_then(|x| b.reshape(x, &[batch * step, rest])))?;
-    let done = of_rows(b, &rows, inverse)?;
+    let rows =
+        each(b, &turned, |b, x| b.transpose(x, &[0, 2, 1]).and_then(|x| b.reshape(x, &sizes![batch * step, rest])))?;
+    let done = of_rows(b, &rows, rest, inverse)?;
     each(b, &done, |b, x| {
-        let blocks = b.reshape(x, &[batch, step, rest])?;
+        let blocks = b.reshape(x, &sizes![batch, step, rest])?;
         b.transpose(blocks, &[0, 2, 1]).and_then(|x| b.reshape(x, &shape))
     })
 }
 
 /// Since `2jk = j² + k² - (k - j)²`, the transform is a convolution between two chirps, which may be padded.
-fn bluestein(b: &mut Builder, x: &[Value], inverse: bool) -> Result<Vec<Value>> {
-    let (dtype, length) = (b.dtype(x[0]), b.ty(x[0]).shape[1]);
+fn bluestein(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
+    let dtype = b.dtype(x[0]);
     let size = (2 * length).next_power_of_two();
     let chirp = roots(b, dtype, [1, length], 2 * length, inverse, |[_, j]| j * j)?;
     // Between the two ends lie values that meet only the padding, or results that are dropped.
@@ -101,12 +109,12 @@ fn bluestein(b: &mut Builder, x: &[Value], inverse: bool) -> Result<Vec<Value>> 
         distance * distance
     })?;
     let (signal, zero) = (times(b, x, &chirp)?, scalar(b, dtype, 0.0)?);
-    let padding = [Padding::default(), Padding { high: (size - length) as i64, ..Padding::default() }];
+    let padding = [Padding::default(), Padding { high: (size - length).into(), ..Padding::default() }];
     let signal = each(b, &signal, |b, x| b.pad(x, zero, padding.to_vec()))?;
-    let (signal, filter) = (of_rows(b, &signal, false)?, of_rows(b, &filter, false)?);
+    let (signal, filter) = (of_rows(b, &signal, size, false)?, of_rows(b, &filter, size, false)?);
     let filter = each(b, &filter, |b, x| map(b, [x], |[x]| x / size as f64))?;
     let product = times(b, &signal, &filter)?;
-    let convolved = of_rows(b, &product, true)?;
+    let convolved = of_rows(b, &product, size, true)?;
     let kept = each(b, &convolved, |b, x| b.slice_axis(x, 1, 0, length))?;
     times(b, &kept, &chirp)
 }
@@ -126,9 +134,9 @@ fn roots(
     inverse: bool,
     power: impl FnOnce([Expr; 2]) -> Expr,
 ) -> Result<Vec<Value>> {
-    check_size(&shape)?;
+    check_size(&Size::all(&shape))?;
     let greatest = shape[0].max(shape[1]).pow(2).max(8 * order);
-    let ty = TensorType::new(if greatest < 1 << 31 { DType::I32 } else { DType::I64 }, &shape);
+    let ty = TensorType::new(if greatest < 1 << 31 { DType::I32 } else { DType::I64 }, &Size::all(&shape));
     let place = [b.iota(ty.clone(), 0)?, b.iota(ty, 1)?];
     formulas(b, &place, |place| {
         let order = i128::from(order);

@@ -4,9 +4,11 @@ use davit_ir::index::{Index, axes};
 use davit_ir::scalar::Lambda;
 use davit_ir::tensor::{Builder, Op, Value, check_size};
 use davit_ir::text::list;
-use davit_ir::{Result, ensure};
+use davit_ir::{Result, Size, ensure};
 
+use super::arrays::each;
 use super::other_axes;
+use super::sizes::agree_all;
 
 /// How a gather or scatter relates its operand, its indices, and its slices: the gather's result or the scatter's
 /// updates. The fields are those of StableHLO's dimension numbers.
@@ -33,16 +35,23 @@ struct Plan<'a> {
 }
 
 impl Indexing {
-    fn plan(&self, operand: &[u64], indices: &[u64]) -> Result<Plan<'_>> {
+    fn plan(&self, b: &mut Builder, operand: &[Size], indices: &[Size]) -> Result<Plan<'_>> {
         let [batching, partners] = &self.batching_axes;
         ensure!(self.vector_axis <= indices.len(), "the indices have no axis {}", self.vector_axis);
-        let (components, wanted) = (indices.get(self.vector_axis).copied().unwrap_or(1), self.indexed_axes.len());
-        ensure!(components == wanted as u64, "index vectors of {components} elements cannot index {wanted} axes");
+        let (components, wanted) =
+            (indices.get(self.vector_axis).copied().unwrap_or(Size::ONE), self.indexed_axes.len());
+        ensure!(!components.is_never(wanted), "index vectors of {components} elements cannot index {wanted} axes");
+        b.require_equal(components, wanted, "the length of an index vector")?;
         let windowed = other_axes(operand.len(), &[&self.collapsed_axes, batching], "the operand")?;
         other_axes(operand.len(), &[&self.indexed_axes, batching], "the operand")?;
-        let agree = |(&a, &b): (&usize, &usize)| b != self.vector_axis && indices.get(b) == Some(&operand[a]);
+        let agree = |(&own, &other): (&usize, &usize)| {
+            other != self.vector_axis && indices.get(other).is_some_and(|extent| !extent.is_never(operand[own]))
+        };
         let paired = batching.len() == partners.len() && batching.iter().zip(partners).all(agree);
         ensure!(paired, "the batching axes [{}] and [{}] do not match", list(batching), list(partners));
+        for (&own, &other) in batching.iter().zip(partners) {
+            b.require_equal(operand[own], indices[other], "the batches of the operand and of its indices")?;
+        }
         ensure!(
             windowed.len() == self.window_axes.len(),
             "a slice has {} axes, not those of [{}]",
@@ -57,8 +66,8 @@ impl Indexing {
 
 impl Plan<'_> {
     /// The shape of the slices, given a slice's extent along each axis of the operand.
-    fn shape(&self, indices: &[u64], sizes: &[u64]) -> Vec<u64> {
-        let mut shape = vec![0; self.windowed.len() + self.outer.len()];
+    fn shape(&self, indices: &[Size], sizes: &[Size]) -> Vec<Size> {
+        let mut shape = vec![Size::ZERO; self.windowed.len() + self.outer.len()];
         self.outer.iter().for_each(|&(axis, from)| shape[axis] = indices[from]);
         self.indexing.window_axes.iter().zip(&self.windowed).for_each(|(&axis, &from)| shape[axis] = sizes[from]);
         shape
@@ -69,8 +78,8 @@ impl Plan<'_> {
         &self,
         b: &mut Builder,
         indices: Value,
-        shape: &[u64],
-        range: &dyn Fn(usize) -> (i64, i64),
+        shape: &[Size],
+        range: &dyn Fn(usize) -> (Size, Size),
     ) -> Result<(Vec<Index>, Vec<Value>)> {
         check_size(shape)?;
         let Indexing { window_axes, collapsed_axes, batching_axes, indexed_axes, vector_axis } = self.indexing;
@@ -84,7 +93,7 @@ impl Plan<'_> {
         let mut starts = Vec::new();
         for (component, &axis) in indexed_axes.iter().enumerate() {
             if let Some(index) = vector.get_mut(*vector_axis) {
-                *index = Index::constant(component as i64);
+                *index = Index::constant(component);
             }
             starts.push(b.view(indices, vector.clone(), shape)?);
             let (min, max) = range(axis);
@@ -94,23 +103,37 @@ impl Plan<'_> {
     }
 }
 
-fn check_sizes(b: &Builder, x: Value, sizes: &[u64]) -> Result<()> {
+fn check_sizes(b: &mut Builder, x: Value, sizes: &[Size]) -> Result<()> {
     let ty = b.ty(x);
-    let fits = sizes.len() == ty.rank() && sizes.iter().zip(&ty.shape).all(|(size, extent)| size <= extent);
+    let fits = sizes.len() == ty.rank() && sizes.iter().zip(&ty.shape).all(|(size, extent)| !extent.is_below(size));
     ensure!(fits, "a slice of shape [{}] does not fit in {ty}", list(sizes));
-    Ok(())
+    sizes
+        .iter()
+        .zip(b.shape(x))
+        .try_for_each(|(size, extent)| b.require_at_most(size, extent, "a slice is longer than its axis"))
 }
 
 /// Takes a slice of `sizes` for each index vector, moved if need be to lie inside the operand.
-pub fn gather(b: &mut Builder, operand: Value, indices: Value, indexing: &Indexing, sizes: &[u64]) -> Result<Value> {
+pub fn gather(b: &mut Builder, operand: Value, indices: Value, indexing: &Indexing, sizes: &[Size]) -> Result<Value> {
     let (extents, index_shape) = (b.shape(operand), b.shape(indices));
-    let plan = indexing.plan(&extents, &index_shape)?;
+    let plan = indexing.plan(b, &extents, &index_shape)?;
     check_sizes(b, operand, sizes)?;
-    let thin = (0..sizes.len()).all(|axis| sizes[axis] <= 1 || plan.windowed.contains(&axis));
-    ensure!(thin, "a slice of shape [{}] is too thick to collapse [{}]", list(sizes), list(&indexing.collapsed_axes));
+    let mut room = Vec::new();
+    for (axis, (&extent, &size)) in extents.iter().zip(sizes).enumerate() {
+        let is_thin = !plan.windowed.contains(&axis);
+        if is_thin {
+            ensure!(
+                !Size::ONE.is_below(size),
+                "a slice of shape [{}] is too thick to collapse [{}]",
+                list(sizes),
+                list(&indexing.collapsed_axes)
+            );
+            b.require_at_most(size, 1, "a slice is too thick to collapse")?;
+        }
+        room.push(if is_thin { extent - 1 } else { extent - size });
+    }
     let shape = plan.shape(&index_shape, sizes);
-    let (map, starts) =
-        plan.map(b, indices, &shape, &|axis| (0, extents[axis].saturating_sub(sizes[axis].max(1)) as i64))?;
+    let (map, starts) = plan.map(b, indices, &shape, &|axis| (Size::ZERO, room[axis]))?;
     b.one(Op::View { map, shape }, &[vec![operand], starts].concat())
 }
 
@@ -124,28 +147,37 @@ pub fn scatter(
     combiner: Lambda,
 ) -> Result<Vec<Value>> {
     let (extents, index_shape, shape) = (b.shape(targets[0]), b.shape(indices), b.shape(updates[0]));
-    let plan = indexing.plan(&extents, &index_shape)?;
-    let mut sizes = vec![1; extents.len()];
+    let plan = indexing.plan(b, &extents, &index_shape)?;
+    let mut sizes = vec![Size::ONE; extents.len()];
     for (&axis, &from) in plan.windowed.iter().zip(&indexing.window_axes) {
-        sizes[axis] = shape.get(from).map_or(0, |&size| size.min(extents[axis]));
+        let size = shape.get(from).copied().unwrap_or_default();
+        sizes[axis] = if extents[axis].is_below(size) { extents[axis] } else { size };
+        b.require_at_most(sizes[axis], extents[axis], "an update is longer than its axis")?;
     }
     let wanted = plan.shape(&index_shape, &sizes);
-    ensure!(shape == wanted, "updates of shape [{}] do not fit, where [{}] would", list(&shape), list(&wanted));
+    ensure!(
+        b.may_equal(&shape, &wanted),
+        "updates of shape [{}] do not fit, where [{}] would",
+        list(&shape),
+        list(&wanted)
+    );
+    agree_all(b, &shape, &wanted, "the extents of the updates and of their indices")?;
+    let targets = &each(b, targets, |b, x| b.conform(x, &extents, "the extents of the inputs"))?;
     // A start beyond this range puts its whole slice outside, and so does the nearest one within it.
-    let (map, starts) = plan.map(b, indices, &shape, &|axis| (-(sizes[axis] as i64), extents[axis] as i64))?;
+    let (map, starts) = plan.map(b, indices, &shape, &|axis| (-sizes[axis], extents[axis]))?;
     b.op(Op::Scatter { map, combiner }, &[targets, updates, &starts].concat())
 }
 
 /// The map of a slice at scalar `starts` that is moved to lie inside `x`, and the starts that the map takes.
-fn clamped_slice(b: &mut Builder, x: Value, starts: &[Value], sizes: &[u64]) -> Result<(Vec<Index>, Vec<Value>)> {
+fn clamped_slice(b: &mut Builder, x: Value, starts: &[Value], sizes: &[Size]) -> Result<(Vec<Index>, Vec<Value>)> {
     check_sizes(b, x, sizes)?;
     ensure!(starts.len() == sizes.len(), "{} needs {} starts, not {}", b.ty(x), sizes.len(), starts.len());
     let (mut map, mut used) = (axes(sizes), Vec::new());
     for ((index, &start), (extent, size)) in map.iter_mut().zip(starts).zip(b.shape(x).into_iter().zip(sizes)) {
         ensure!(b.dtype(start).is_integer() && b.ty(start).rank() == 0, "a start cannot be {}", b.ty(start));
-        let room = (extent - size) as i64;
-        let offset = match b.as_splat(start) {
-            Some(known) => Index::constant(known.to_int().clamp(0, room.into()) as i64),
+        let room = extent - size;
+        let offset = match b.sizes(start) {
+            Some(known) => Index::constant(known[0].max(0).min(room)),
             None => Index::value(used.len(), 0, room),
         };
         if offset.as_constant().is_none() {
@@ -156,7 +188,7 @@ fn clamped_slice(b: &mut Builder, x: Value, starts: &[Value], sizes: &[u64]) -> 
     Ok((map, used))
 }
 
-pub fn dynamic_slice(b: &mut Builder, x: Value, starts: &[Value], sizes: &[u64]) -> Result<Value> {
+pub fn dynamic_slice(b: &mut Builder, x: Value, starts: &[Value], sizes: &[Size]) -> Result<Value> {
     let (map, starts) = clamped_slice(b, x, starts, sizes)?;
     b.one(Op::View { map, shape: sizes.to_vec() }, &[vec![x], starts].concat())
 }

@@ -14,6 +14,7 @@ pub mod ordering;
 mod phases;
 pub mod quantized;
 pub mod random;
+pub mod sizes;
 pub mod special;
 pub mod storage;
 pub mod triangular;

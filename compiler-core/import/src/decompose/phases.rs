@@ -7,24 +7,25 @@ use davit_ir::index::{Index, axes};
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Padding, Value, check_size};
 use davit_ir::types::volume;
-use davit_ir::{DType, Result};
+use davit_ir::{DType, Result, Size};
 
 use super::contraction::{Convolution, convolution};
 use super::window::Slide;
 
-/// The results along spatial axis `number`, if the window steps by one.
-fn result_count(b: &Builder, [input, kernel]: [Value; 2], conv: &Convolution, number: usize) -> i128 {
-    let padded = conv.window[number].padding.apply(b.ty(input).shape[conv.input.spatial[number]]);
-    padded - i128::from(b.ty(kernel).shape[conv.kernel.spatial[number]]) + 1
+/// The results along spatial axis `number`, if the window steps by one and the input is not empty.
+fn result_count(b: &Builder, [input, kernel]: [Value; 2], conv: &Convolution, number: usize) -> Size {
+    let Padding { low, high, interior } = conv.window[number].padding;
+    let extent = b.ty(input).shape[conv.input.spatial[number]];
+    extent + (extent - 1) * interior + low + high - b.ty(kernel).shape[conv.kernel.spatial[number]] + 1
 }
 
 /// Whether spatial axis `number` is spread out, and splitting it saves multiplies.
 pub fn has_phases(b: &Builder, operands: [Value; 2], conv: &Convolution, number: usize) -> bool {
     let Slide { stride, dilation, padding, .. } = conv.window[number];
-    let taps = b.ty(operands[1]).shape[conv.kernel.spatial[number]];
-    let filled = operands.iter().all(|&x| b.ty(x).elements() > 0);
-    let counted =
-        (1..1 << 40).contains(&result_count(b, operands, conv, number)) && padding.low.unsigned_abs() < 1 << 40;
+    let taps = b.ty(operands[1]).shape[conv.kernel.spatial[number]].fixed().unwrap_or(0);
+    let filled = operands.iter().all(|&x| b.ty(x).elements() != 0);
+    let counted = (1..1 << 40).contains(&result_count(b, operands, conv, number).typical_int())
+        && padding.low.typical() < 1 << 40;
     filled && counted && (stride, dilation) == (1, 1) && (1..taps).contains(&padding.interior)
 }
 
@@ -37,36 +38,37 @@ pub fn by_phases(
 ) -> Result<Value> {
     let [input, mut kernel] = operands;
     let Slide { reversed, padding, .. } = conv.window[number];
-    let (tap, feature, phases) = (conv.kernel.spatial[number], conv.kernel.outer, padding.interior + 1);
+    let (tap, feature, phases) = (conv.kernel.spatial[number], conv.kernel.outer, Size::from(padding.interior) + 1);
+    let extent = b.ty(input).shape[conv.input.spatial[number]];
+    b.require_at_most(1, extent, "the input of a transposed convolution is empty along a spatial axis")?;
     let mut shape = b.shape(kernel);
-    let (taps, groups) = (shape[tap].div_ceil(phases), conv.feature_groups.max(conv.batch_groups));
+    let (taps, groups) = (shape[tap].div_ceil(phases), Size::from(conv.feature_groups.max(conv.batch_groups)));
     let per_group = shape[feature] / groups;
     check_size(&[phases, shape[feature]])?;
 
     // Within each group, feature `r * per_group + f` is phase `r` of feature `f`.
     kernel = b.reverse(kernel, reversed.then_some(tap).as_slice())?;
     let mut filling = vec![Padding::default(); shape.len()];
-    filling[tap].high = (taps * phases - shape[tap]) as i64;
+    filling[tap].high = taps * phases - shape[tap];
     let zero = b.splat(Scalar::zero(b.dtype(kernel)), &[])?;
     kernel = b.pad(kernel, zero, filling)?;
     shape[tap] = taps;
     kernel = regroup(b, kernel, shape, feature, [&[groups, per_group], &[groups, phases, per_group]], |map, parts| {
-        map[tap] = map[tap].clone() * phases as i64 - parts.remove(1) + (phases as i64 - 1);
+        map[tap] = map[tap].clone() * phases - parts.remove(1) + (phases - 1);
     })?;
 
     // Result `o` is phase `m % phases` of the window that starts at element `m / phases`, where `m = o + shift`.
-    let (count, shift) = (result_count(b, operands, conv, number) as i64, phases as i64 - 1 - padding.low);
-    let [first, last] = [shift, shift + count - 1].map(|m| m.div_euclid(phases as i64));
-    let extent = b.ty(input).shape[conv.input.spatial[number]] as i64;
+    let (count, shift) = (result_count(b, operands, conv, number), phases - 1 - padding.low);
+    let [first, last] = [shift, shift + count - 1].map(|m| m / phases);
     let mut plain = conv.clone();
-    let padding = Padding { low: -first, high: last + taps as i64 - extent, interior: 0 };
+    let padding = Padding { low: -first, high: last + taps - extent, interior: 0 };
     plain.window[number] = Slide { padding, ..Slide::default() };
     let sums = convolution(b, [input, kernel], &plain, dtype)?;
 
     let (place, feature, mut shape) = (conv.output.spatial[number], conv.output.feature, b.shape(sums));
-    shape[place] = count as u64;
+    shape[place] = count.max(0);
     regroup(b, sums, shape, feature, [&[groups, phases, per_group], &[groups, per_group]], |map, parts| {
-        let m = map[place].clone() + shift.rem_euclid(phases as i64);
+        let m = map[place].clone() + shift % phases;
         parts.insert(1, m.remainder(phases));
         map[place] = m.quotient(phases);
     })
@@ -77,12 +79,12 @@ pub fn by_phases(
 fn regroup(
     b: &mut Builder,
     x: Value,
-    mut shape: Vec<u64>,
+    mut shape: Vec<Size>,
     feature: usize,
-    [old, new]: [&[u64]; 2],
+    [old, new]: [&[Size]; 2],
     adjust: impl FnOnce(&mut Vec<Index>, &mut Vec<Index>),
 ) -> Result<Value> {
-    let split = |shape: &[u64], parts: &[u64]| [&shape[..feature], parts, &shape[feature + 1..]].concat();
+    let split = |shape: &[Size], parts: &[Size]| [&shape[..feature], parts, &shape[feature + 1..]].concat();
     let (x, extents) = (b.reshape(x, &split(&b.shape(x), old))?, split(&shape, new));
     let mut map = axes(&extents);
     let mut parts = map.splice(feature..feature + new.len(), [Index::default()]).collect();

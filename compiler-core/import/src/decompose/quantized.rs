@@ -8,7 +8,7 @@ use davit_ir::DType::{self, I32};
 use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Padding, Value};
 use davit_ir::types::volume;
-use davit_ir::{Result, ensure};
+use davit_ir::{Result, Size, ensure};
 
 use super::arrays::{along, apply, expand, fold, map, matmul, repeat, squeeze};
 use super::contraction::{Convolution, convolution};
@@ -35,14 +35,17 @@ impl Quantized {
     /// Whether products of the codes can be summed along `dims` as integers: they are 8-bit, share their scale and
     /// zero point along those, and are too few to overflow.
     pub fn can_sum(self, b: &Builder, dims: &[usize]) -> bool {
-        let extents: Vec<u64> = dims.iter().map(|&axis| b.ty(self.codes).shape[axis]).collect();
-        self.is_uniform(b, dims) && volume(&extents) <= EXACT_DEPTH
+        let extents: Vec<Size> = dims.iter().map(|&axis| b.ty(self.codes).shape[axis]).collect();
+        self.is_uniform(b, dims) && volume(&extents).is_at_most(EXACT_DEPTH)
     }
 
     /// Whether the codes are 8-bit, and share their scale and zero point along each of `dims`.
     pub fn is_uniform(self, b: &Builder, dims: &[usize]) -> bool {
         let rank = b.ty(self.codes).rank();
-        let varies = |x: Value| dims.iter().any(|&axis| b.ty(x).shape.iter().nth_back(rank - 1 - axis) > Some(&1));
+        let varies = |x: Value| {
+            dims.iter()
+                .any(|&axis| b.ty(x).shape.iter().nth_back(rank - 1 - axis).is_some_and(|extent| !extent.is_at_most(1)))
+        };
         b.dtype(self.codes).bits() == 8 && !varies(self.scale) && !varies(self.zero)
     }
 }
@@ -66,9 +69,9 @@ fn sum(b: &mut Builder, codes: Value, dims: &[usize]) -> Result<Value> {
 }
 
 /// Brings the zero points into `products`, given each operand's sums over the `depth`.
-fn correct(b: &mut Builder, mut products: Value, sums: [Value; 2], zeros: [Value; 2], depth: u64) -> Result<Value> {
+fn correct(b: &mut Builder, mut products: Value, sums: [Value; 2], zeros: [Value; 2], depth: Size) -> Result<Value> {
     let shape = b.shape(products);
-    let centred = map(b, [sums[1], zeros[1]], |[sum, zero]| sum - zero.convert(I32) * i128::from(depth))?;
+    let centred = map(b, [sums[1], zeros[1]], |[sum, zero]| sum - zero.convert(I32) * depth)?;
     for (zero, other) in [(zeros[1], sums[0]), (zeros[0], centred)] {
         if !is_zero(b, zero) {
             let excess = map(b, [zero, other], |[zero, other]| zero.convert(I32) * other)?;
@@ -108,7 +111,7 @@ pub fn integer_convolution(
     let padded = b.pad(x, zero, padding)?;
     let products = convolution(b, [padded, kernel], &conv, I32)?;
 
-    let (rank, channels) = (shape.len(), std::mem::replace(&mut shape[0], conv.feature_groups));
+    let (rank, channels) = (shape.len(), std::mem::replace(&mut shape[0], conv.feature_groups.into()));
     let ones = b.splat(Scalar::int(b.dtype(kernel), 1), &shape)?;
     let window_sums = convolution(b, [padded, ones], &conv, I32)?;
     let window_sums = repeat(b, window_sums, 1, channels / conv.feature_groups, channels)?;

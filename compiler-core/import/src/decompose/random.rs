@@ -2,10 +2,11 @@
 
 use davit_ir::tensor::{Builder, Value, check_size};
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::arrays::{each, expand, map, stack};
 use super::formula::{Expr, formulas};
+use crate::extents::fixed;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Generator {
@@ -23,13 +24,14 @@ pub fn generate(b: &mut Builder, generator: Generator, state: Value, ty: &Tensor
     ensure!(fits, "the state must be 2xui64, or for Philox 3xui64");
     ensure!(ty.dtype.is_integer(), "it gives integers, not {}", ty.dtype);
     check_size(&ty.shape)?;
-    let words = (0..given.shape[0]).map(|n| b.slice_axis(state, 0, n, n + 1)).collect::<Result<Vec<_>>>()?;
+    let words = (0..given.shape[0].typical()).map(|n| b.slice_axis(state, 0, n, n + 1)).collect::<Result<Vec<_>>>()?;
     let [key, low, high] = [words[0], words[1], words[2 % words.len()]];
 
     // One block of the generator fills `lanes` consecutive places along the middle axis.
     let is_wide = ty.dtype.bits() == 64;
-    let lanes = (if generator == Generator::Philox { 4 } else { 2 }) >> u32::from(is_wide);
-    let [outer, extent, inner] = if lanes == 2 && !is_wide { around_split(&ty.shape) } else { [1, ty.elements(), 1] };
+    let lanes: u64 = (if generator == Generator::Philox { 4 } else { 2 }) >> u32::from(is_wide);
+    let [outer, extent, inner] =
+        if lanes == 2 && !is_wide { around_split(&ty.shape)? } else { [Size::ONE, ty.elements(), Size::ONE] };
     let blocks = [outer, extent.div_ceil(lanes), inner];
     let count = volume(&blocks);
     let numbers = b.iota(TensorType::new(DType::U64, &[count]), 0)?;
@@ -48,16 +50,22 @@ pub fn generate(b: &mut Builder, generator: Generator, state: Value, ty: &Tensor
     let joined = b.reshape(stacked, &[outer, blocks[1] * lanes, inner])?;
     let output = b.slice_axis(joined, 1, 0, extent)?;
 
-    let next_low = map(b, [low], |[low]| low + i128::from(count))?;
+    let next_low = map(b, [low], |[low]| low + count)?;
     let next_high = map(b, [high, next_low, low], |[high, next, low]| carried(high, next, low))?;
     Ok(vec![b.concat(&[key, next_low, next_high][..words.len()], 0)?, b.reshape(output, &ty.shape)?])
 }
 
 /// The volumes before, along and after the first even axis, or else the first of the longest.
-fn around_split(shape: &[u64]) -> [u64; 3] {
-    let longest = || shape.iter().position(|extent| Some(extent) == shape.iter().max());
-    let axis = shape.iter().position(|extent| extent % 2 == 0).or_else(longest);
-    axis.map_or([1; 3], |axis| [volume(&shape[..axis]), shape[axis], volume(&shape[axis + 1..])])
+fn around_split(shape: &[Size]) -> Result<[Size; 3]> {
+    let around = |axis: usize| [volume(&shape[..axis]), shape[axis], volume(&shape[axis + 1..])];
+    let mut odd = Vec::new();
+    for (axis, &extent) in shape.iter().enumerate() {
+        if extent.is_multiple_of(2) || shape.iter().enumerate().all(|(other, &extent)| other == axis || extent == 1) {
+            return Ok(around(axis));
+        }
+        odd.push(fixed(extent, "an extent that decides the order of Threefry's bits")?);
+    }
+    Ok(odd.iter().position(|extent| Some(extent) == odd.iter().max()).map_or([Size::ONE; 3], around))
 }
 
 /// The upper half of a counter whose lower half has gone from `before` to `after`.

@@ -5,13 +5,14 @@
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Div, Max, Min, Mul, Neg, Sqrt};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{Result, ensure};
+use davit_ir::{Result, Size, ensure, sizes};
 
 use super::arrays::{along, apply, each, fold, map, positions, spread, transpose_matrices, widen};
 use super::complex::{Complex, bilinear};
 use super::formula::formulas;
 use super::indexing::take;
 use super::ordering::SliceLoop;
+use super::sizes::{agree, agree_all};
 
 /// Which system a triangular matrix `a` stands in: `a x = b` if it is `on_left`, and otherwise `x a = b`.
 #[derive(Clone, Copy)]
@@ -25,10 +26,14 @@ pub struct System {
 }
 
 /// The side of square matrices of floats, and the axis of their rows.
-fn square(b: &Builder, a: Value) -> Result<(u64, usize)> {
-    let ty = b.ty(a);
-    ensure!(ty.dtype.is_float() && matches!(ty.shape[..], [.., m, n] if m == n), "{ty} is no square matrix of floats");
-    Ok((ty.shape[ty.rank() - 1], ty.rank() - 2))
+fn square(b: &mut Builder, a: Value) -> Result<(Size, usize)> {
+    let ty = b.ty(a).clone();
+    ensure!(
+        ty.dtype.is_float() && matches!(ty.shape[..], [.., m, n] if !m.is_never(n)),
+        "{ty} is no square matrix of floats"
+    );
+    let axis = ty.rank() - 2;
+    Ok((agree(b, ty.shape[axis], ty.shape[axis + 1], "the sides of a square matrix")?, axis))
 }
 
 fn transpose_if(b: &mut Builder, x: &[Value], wanted: bool) -> Result<Vec<Value>> {
@@ -57,8 +62,8 @@ fn quotient(b: &mut Builder, x: &[Value], by: &[Value]) -> Result<Vec<Value>> {
 type Step<'a> = &'a dyn Fn(&mut Builder, Value, &[Value]) -> Result<Vec<Value>>;
 
 /// The steps work in the type in which sums are formed.
-fn for_each_position(b: &mut Builder, side: u64, reversed: bool, first: &[Value], step: Step) -> Result<Vec<Value>> {
-    let (inputs, inits) = (&[positions(b, &[side, 1], 0)?], &each(b, first, widen)?);
+fn for_each_position(b: &mut Builder, side: Size, reversed: bool, first: &[Value], step: Step) -> Result<Vec<Value>> {
+    let (inputs, inits) = (&[positions(b, &sizes![side, 1], 0)?], &each(b, first, widen)?);
     let steps = SliceLoop { inputs, inits, outputs: &[], axis: 0, reversed };
     let last = steps.build(b, |b, arguments| step(b, arguments[0], &arguments[1..]))?;
     each(b, &last, |b, x| b.convert(x, b.dtype(first[0])))
@@ -69,11 +74,13 @@ pub fn solve(b: &mut Builder, [a, rhs]: [&[Value]; 2], system: System) -> Result
     // On the right, the system is the transpose of one on the left.
     let turned = system.transposed == system.on_left;
     let (matrix, columns) = (transpose_if(b, a, turned)?, transpose_if(b, rhs, !system.on_left)?);
-    let (ty, given) = (b.ty(a[0]), b.ty(columns[0]));
-    let fits = given.rank() == axis + 2 && given.shape[..=axis] == ty.shape[..=axis];
+    let (ty, given) = (b.ty(a[0]).clone(), b.ty(columns[0]).clone());
+    let fits = given.rank() == axis + 2 && b.may_equal(&given.shape[..=axis], &ty.shape[..=axis]);
     ensure!(fits && ty.dtype == given.dtype && a.len() == rhs.len(), "{ty} cannot be solved for {}", b.ty(rhs[0]));
+    agree_all(b, &ty.shape[..=axis], &given.shape[..=axis], "the extents of a system's two sides")?;
     let matrix = if system.conjugated { conjugate(b, &matrix)? } else { matrix };
-    let (matrix, rows, upwards) = (each(b, &matrix, widen)?, positions(b, &[side, 1], 0)?, system.lower == turned);
+    let (matrix, rows, upwards) =
+        (each(b, &matrix, widen)?, positions(b, &sizes![side, 1], 0)?, system.lower == turned);
     let solution = for_each_position(b, side, upwards, &columns, &|b, at, rest| {
         let column = each(b, &matrix, |b, x| take(b, x, at, axis + 1, 0))?;
         let mut solved = each(b, rest, |b, x| take(b, x, at, axis, 0))?;
@@ -119,13 +126,13 @@ pub fn cholesky(b: &mut Builder, a: &[Value], lower: bool) -> Result<Vec<Value>>
 /// The product of the pivots of Gaussian elimination, each the largest in what is left of its column.
 pub fn determinant(b: &mut Builder, a: Value) -> Result<Value> {
     let (side, axis) = square(b, a)?;
-    let (batch, rows) = (b.shape(a)[..axis].to_vec(), positions(b, &[side, 1], 0)?);
-    let one = b.splat(Scalar::float(b.dtype(a), 1.0), &[&batch[..], &[1, 1]].concat())?;
+    let (batch, rows) = (b.shape(a)[..axis].to_vec(), positions(b, &sizes![side, 1], 0)?);
+    let one = b.splat(Scalar::float(b.dtype(a), 1.0), &[&batch[..], &sizes![1, 1]].concat())?;
     let last = for_each_position(b, side, false, &[a, one], &|b, at, state| {
         let column = take(b, state[0], at, axis + 1, 0)?;
         let sizes = map(b, [column, rows, at], |[x, row, at]| x.abs().unless(row.lt(at), -1.0))?;
         let largest = fold(b, Max, sizes, &[axis])?;
-        let rivals = map(b, [sizes, largest, rows], |[size, most, row]| row.unless(size.lt(most), i128::from(side)))?;
+        let rivals = map(b, [sizes, largest, rows], |[size, most, row]| row.unless(size.lt(most), side))?;
         let chosen = fold(b, Min, rivals, &[axis])?;
         let alone = map(b, [state[0], rows, chosen], |[x, row, chosen]| x.unless(row.ne(chosen), 0.0))?;
         let (leading, displaced) = (fold(b, Add, alone, &[axis])?, take(b, state[0], at, axis, 0)?);

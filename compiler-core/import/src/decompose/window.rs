@@ -4,7 +4,7 @@ use davit_ir::index::{Index, axes, linearize};
 use davit_ir::scalar::{Lambda, Scalar};
 use davit_ir::tensor::{Builder, Op, Padding, Value};
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::formula::formula;
 use super::ordering::{along_last, apply_lambda};
@@ -12,7 +12,7 @@ use super::ordering::{along_last, apply_lambda};
 /// How a window moves along one axis.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Slide {
-    pub size: u64,
+    pub size: Size,
     pub stride: u64,
     /// The step between the window's elements.
     pub dilation: u64,
@@ -22,28 +22,31 @@ pub struct Slide {
 
 impl Default for Slide {
     fn default() -> Slide {
-        Slide { size: 1, stride: 1, dilation: 1, reversed: false, padding: Padding::default() }
+        Slide { size: Size::ONE, stride: 1, dilation: 1, reversed: false, padding: Padding::default() }
     }
 }
 
 impl Slide {
     /// Where element `tap` of window number `position` lies in the padded operand.
     pub fn index(&self, position: Index, tap: Index) -> Index {
-        let tap = if self.reversed { tap * -1 + (self.size as i64 - 1) } else { tap };
-        position * self.stride as i64 + tap * self.dilation as i64
+        let tap = if self.reversed { tap * -1 + (self.size - 1) } else { tap };
+        position * self.stride + tap * self.dilation
     }
 }
 
 /// Pads `x` for windows that slide along each of its axes, and counts the windows that fit.
-pub fn pad_for(b: &mut Builder, x: Value, fill: Value, slides: &[Slide]) -> Result<(Value, Vec<u64>)> {
+pub fn pad_for(b: &mut Builder, x: Value, fill: Value, slides: &[Slide]) -> Result<(Value, Vec<Size>)> {
     ensure!(
         slides.iter().all(|slide| slide.stride > 0 && slide.dilation > 0),
         "strides and dilations must be positive"
     );
     let padded = b.pad(x, fill, slides.iter().map(|slide| slide.padding).collect())?;
-    let count = |(slide, &extent): (&Slide, &u64)| {
-        let span = slide.size.checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(slide.dilation).saturating_add(1));
-        extent.checked_sub(span).filter(|_| extent > 0).map_or(0, |room| room / slide.stride + 1)
+    for slide in slides.iter().filter(|slide| slide.size.is_open()) {
+        b.require_at_most(1, slide.size, "a window is empty")?;
+    }
+    let count = |(slide, &extent): (&Slide, &Size)| match slide.size {
+        Size::Fixed(0) => (extent / slide.stride + 1) * extent.min(1),
+        size => ((extent - (size - 1) * slide.dilation - 1) / slide.stride + 1).max(0),
     };
     let counts = slides.iter().zip(&b.ty(padded).shape).map(count).collect();
     Ok((padded, counts))
@@ -51,18 +54,18 @@ pub fn pad_for(b: &mut Builder, x: Value, fill: Value, slides: &[Slide]) -> Resu
 
 /// A view of every window of `x`: the window's position, then those axes within it that have several elements.
 pub fn windows(b: &mut Builder, x: Value, fill: Value, slides: &[Slide]) -> Result<Value> {
-    ensure!(slides.iter().all(|slide| slide.size > 0), "a window cannot be empty");
+    ensure!(slides.iter().all(|slide| slide.size != 0), "a window cannot be empty");
     let (padded, mut shape) = pad_for(b, x, fill, slides)?;
     let mut map = axes(&shape);
     for (index, slide) in map.iter_mut().zip(slides) {
         *index = slide.index(index.clone(), Index::axis(shape.len(), slide.size));
-        shape.extend((slide.size > 1).then_some(slide.size));
+        shape.extend((slide.size != 1).then_some(slide.size));
     }
     b.view(padded, map, &shape)
 }
 
 fn tap_axes(slides: &[Slide]) -> usize {
-    slides.iter().filter(|slide| slide.size > 1).count()
+    slides.iter().filter(|slide| slide.size != 1).count()
 }
 
 pub fn reduce_window(
@@ -72,7 +75,7 @@ pub fn reduce_window(
     slides: &[Slide],
     combiner: Lambda,
 ) -> Result<Vec<Value>> {
-    if let Some((axis, reversed)) = cumulative_axis(&b.shape(inputs[0]), slides)
+    if let Some((axis, reversed)) = cumulative_axis(&b.known_shape(&b.shape(inputs[0])), slides)
         && is_idempotent(b, inits, &combiner)
     {
         return scan(b, inputs, inits, axis, reversed, combiner);
@@ -82,13 +85,13 @@ pub fn reduce_window(
 }
 
 /// If each window is all that lies before (or after) its position along one axis: that axis, and whether it is after.
-fn cumulative_axis(shape: &[u64], slides: &[Slide]) -> Option<(usize, bool)> {
+fn cumulative_axis(shape: &[Size], slides: &[Slide]) -> Option<(usize, bool)> {
     let mut moving = slides.iter().zip(shape).enumerate().filter(|(_, (slide, _))| **slide != Slide::default());
     let (Some((axis, (slide, &size))), None) = (moving.next(), moving.next()) else { return None };
     let reversed = slide.padding.low == 0;
-    let (low, high) = if reversed { (0, size as i64 - 1) } else { (size as i64 - 1, 0) };
+    let (low, high) = if reversed { (Size::ZERO, size - 1) } else { (size - 1, Size::ZERO) };
     let cumulative = Slide { size, padding: Padding { low, high, interior: 0 }, ..Slide::default() };
-    (size > 1 && *slide == cumulative).then_some((axis, reversed))
+    (!size.is_at_most(1) && *slide == cumulative).then_some((axis, reversed))
 }
 
 /// Whether it is all the same how many times the initial values are folded in, as padding does with them.
@@ -126,7 +129,7 @@ pub fn select_and_scatter(
     let TensorType { dtype, shape } = b.ty(operand).clone();
     keeps.verify(&[dtype; 2], &[DType::Bool])?;
     let count = volume(&shape);
-    let position_type = if count <= i32::MAX as u64 { DType::I32 } else { DType::I64 };
+    let position_type = if count.is_open() || count.is_at_most(i32::MAX) { DType::I32 } else { DType::I64 };
     let index = linearize(&axes(&shape), &shape);
     let positions = b.one(Op::Iota { index, ty: TensorType::new(position_type, &shape) }, &[])?;
     // Padding has the position -1, and is never picked.
@@ -142,7 +145,7 @@ pub fn select_and_scatter(
     let picked = b.op(Op::Reduce { axes: tap_axes(slides), combiner: pick }, &[views, inits].concat())?[1];
 
     let target = b.broadcast(init, &[], &[count])?;
-    let map = vec![Index::value(0, -1, count as i64)];
+    let map = vec![Index::value(0, -1, count)];
     let flat = b.one(Op::Scatter { map, combiner }, &[target, source, picked])?;
     b.reshape(flat, &shape)
 }

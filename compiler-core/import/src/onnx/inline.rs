@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use davit_ir::tensor::{Builder, MAX_DEPTH, Value};
 use davit_ir::{Diagnostic, Fault, Location, Result, Sources, ensure};
 
+use super::guesses::Guesses;
 use super::site::Site;
 use super::syntax::{Attribute, Function, Graph, Model, Node, Tensor};
 use super::{ops, order, tensors};
@@ -23,6 +24,7 @@ pub struct Context<'a> {
     pub model: &'a Model,
     pub sources: &'a dyn Sources,
     request: &'a Request,
+    pub guesses: &'a Guesses,
     nodes: Cell<u32>,
     /// The integers behind each result of a `DequantizeLinear`, for the products that can work on those.
     pub dequantized: RefCell<BTreeMap<Value, Quantized>>,
@@ -41,8 +43,8 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(model: &'a Model, sources: &'a dyn Sources, request: &'a Request) -> Context<'a> {
-        Context { model, sources, request, nodes: Cell::new(0), dequantized: RefCell::default() }
+    pub fn new(model: &'a Model, sources: &'a dyn Sources, request: &'a Request, guesses: &'a Guesses) -> Context<'a> {
+        Context { model, sources, request, guesses, nodes: Cell::new(0), dequantized: RefCell::default() }
     }
 
     pub fn main(&self, b: &mut Builder, arguments: &[Value]) -> Result<Vec<Value>> {
@@ -91,9 +93,14 @@ impl<'a> Scope<'a> {
             if self.depth == 1 {
                 b.location = Location { line: position as u32 + 1, column: 0 };
             }
-            let results = self.node(b, node).map_err(|error| match error.fault {
+            let outer = std::mem::replace(&mut b.subject, node.label());
+            let results = self.node(b, node);
+            let label = std::mem::replace(&mut b.subject, outer);
+            let results = results.map_err(|error| match error.fault {
                 Fault::Limit if self.depth > NAMED_LEVELS => error,
-                _ => error.within(node.label()),
+                // A requirement that can never hold names its node already.
+                _ if error.fault == Fault::Invalid && error.message.starts_with(&label) => error,
+                _ => error.within(label),
             })?;
             self.values.extend(node.outputs.iter().map(String::as_str).zip(results.into_iter().map(Some)));
         }

@@ -1,9 +1,10 @@
 //! Imports ONNX.
 //!
-//! The file is decoded once ([`wire`], [`parse`]) into a light tree ([`syntax`]) without its weights. For each choice
-//! of the named dimensions, the graph is then inlined into the builder with concrete shapes ([`inline`], [`ops`]).
-//! `Shape` gives a constant and the builder folds small constants, so shape arithmetic needs no pass of its own.
+//! The file is decoded once ([`wire`], [`parse`]) into a light tree ([`syntax`]) without its weights. For each entry point,
+//! the graph is then inlined into the builder ([`inline`], [`ops`]). `Shape` gives a tensor of sizes, and the builder
+//! follows small tensors of those, so shape arithmetic needs no pass of its own.
 
+mod guesses;
 mod inline;
 mod ops;
 mod order;
@@ -16,7 +17,8 @@ mod wire;
 
 use davit_ir::tensor::Builder;
 use davit_ir::text::list;
-use davit_ir::{Diagnostic, Element, Location, Result, SourceId, Sources};
+use davit_ir::{Diagnostic, Element, Extent, Location, Result, SourceId, Sources, ensure};
+use guesses::Guesses;
 use inline::Context;
 pub use ops::supported_ops;
 pub use survey::Survey;
@@ -41,9 +43,46 @@ pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
     let (mut builder, mut binder) = (Builder::default(), Binder::new(request));
     let (inputs, mut boundaries) = (inputs(&model, request)?, Vec::new());
     for bindings in binder.bind(&inputs)? {
-        boundaries.push(import_entry(&mut builder, &Context::new(&model, sources, request), &inputs, bindings)?);
+        let import = |b: &mut Builder, guesses: &Guesses| {
+            import_entry(b, &Context::new(&model, sources, request, guesses), &inputs, &bindings)
+        };
+        boundaries.push(with_guesses(&mut builder, &import)?);
     }
-    Ok(Imported::new(builder, boundaries, binder.finish()?))
+    let mut imported = Imported::new(builder, boundaries, binder.finish()?);
+    for function in &mut imported.program.functions {
+        function.signature.outputs.iter_mut().zip(&model.graph.outputs).for_each(name_extents);
+    }
+    Ok(imported)
+}
+
+/// Gives an output's open extents the model's names for them, in place of their formulas.
+fn name_extents((port, declared): (&mut davit_ir::Port, &Port)) {
+    let dims = declared.dims.as_ref().filter(|dims| dims.len() == port.ty.rank());
+    for pair in port.ty.shape.iter_mut().zip(dims.into_iter().flatten()) {
+        if let (Extent::Open(open), Dim::Named(name)) = pair
+            && name != "?"
+        {
+            open.name.clone_from(name);
+        }
+    }
+}
+
+/// Imports an entry point with the first [`guesses`] that fit.
+fn with_guesses(b: &mut Builder, import: &dyn Fn(&mut Builder, &Guesses) -> Result<Boundary>) -> Result<Boundary> {
+    let (mut guesses, mut first) = (Guesses::default(), None);
+    loop {
+        let error = match import(b, &guesses) {
+            Ok(boundary) => return Ok(boundary),
+            Err(error) => error,
+        };
+        let (error, conditions) = first.take().unwrap_or((error, guesses.conditions()));
+        if !guesses.revise() {
+            let is_final = conditions.is_empty() || error.help.is_some();
+            return Err(if is_final { error } else { extents::refusal(error.message, &conditions) });
+        }
+        first = Some((error, conditions));
+        b.abandon_function();
+    }
 }
 
 pub fn outline(sources: &dyn Sources, request: &Request) -> Result<(Vec<Outline>, Vec<String>)> {
@@ -105,22 +144,27 @@ fn inputs<'a>(model: &'a Model, request: &Request) -> Result<Vec<Input<'a>>> {
     extents::check_names(request, &inputs).map(|()| inputs)
 }
 
-fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: Vec<Binding>) -> Result<Boundary> {
+fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: &[Binding]) -> Result<Boundary> {
     let graph = &context.model.graph;
-    let positions = positions(&bindings);
+    let positions = positions(bindings);
 
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
-    for (binding, port) in bindings.into_iter().zip(inputs) {
+    for (binding, port) in bindings.iter().zip(inputs) {
         arguments.push(match binding {
             Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {
                 names.push(port.name.clone());
-                b.param(ty).map_err(|error| error.within(format!("the input `{}`", port.name)))?
+                b.input(ty.dtype, &ty.shape).map_err(|error| error.within(format!("the input `{}`", port.name)))?
             }
         });
     }
     // A message names its node, and there is no text to point into.
     let results = context.main(b, &arguments).map_err(|error| Diagnostic { location: Location::default(), ..error })?;
+    // Declared ranks are often wrong, so they only tell guesses apart.
+    for (port, &result) in graph.outputs.iter().zip(&results).filter(|_| !context.guesses.conditions().is_empty()) {
+        let fits = port.dims.as_ref().is_none_or(|dims| dims.is_empty() || dims.len() == b.ty(result).rank());
+        ensure!(fits, "the output `{}` is {}, which is not of its declared rank", port.name, b.ty(result));
+    }
     let outputs = graph.outputs.iter().map(|port| port.name.clone()).zip(results).collect();
     b.finish_function("main", names, outputs, Vec::new());
     Ok(Boundary { positions, elements: Vec::new() })

@@ -3,16 +3,17 @@
 //! A node remembers which attributes were read. One that was not is refused, since ignoring it could change the answer.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Op, Value, distinct};
 use davit_ir::text::list;
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 use super::inline::Scope;
 use super::syntax::{Attribute, Graph, Tensor};
 use super::tensors;
-use crate::data;
+use crate::{data, extents};
 
 /// The largest stride, window, group count and the like. Products of two, and sums of those, fit in 64 bits.
 const MAX_SIZE: i64 = 1 << 24;
@@ -44,6 +45,33 @@ pub fn axes_in(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 pub fn as_extents(values: &[i64]) -> Result<Vec<u64>> {
     ensure!(values.iter().all(|&value| value >= 0), "[{}] has a negative extent", list(values));
     Ok(values.iter().map(|&value| value as u64).collect())
+}
+
+/// An extent that the model computed, which is required not to be negative.
+pub fn as_extent(b: &mut Builder, size: Size) -> Result<Size> {
+    b.require_at_most(0, size, "an extent is negative").map(|()| size.max(0))
+}
+
+/// Why input `position` has no elements that are known when compiling.
+pub fn unknown(b: &Builder, value: Value, position: usize) -> Diagnostic {
+    let message = |cause: &str| format!("input {position} must be known when compiling, but depends on {cause}");
+    let (mut sizes, mut seen, mut stack) = (Vec::new(), BTreeSet::new(), vec![value]);
+    while let Some(value) = stack.pop() {
+        let Some(node) = b.maker(value) else {
+            sizes.clear();
+            break;
+        };
+        sizes.extend(b.shape(value));
+        if let Op::Iota { index, .. } = &node.op {
+            sizes.push(index.offset());
+        }
+        stack.extend(node.operands.iter().filter(|&&operand| seen.insert(operand)));
+    }
+    if sizes.iter().any(|size| size.is_open()) {
+        return extents::refusal(message("open dimensions"), &sizes);
+    }
+    let help = "a shape cannot depend on data; if the value is an input of the model, make it an initializer";
+    Diagnostic::unsupported(message("data")).help(help)
 }
 
 impl<'a> Site<'a> {
@@ -90,21 +118,20 @@ impl<'a> Site<'a> {
         (start..end).map(|position| self.input(position)).collect()
     }
 
-    /// The elements of an input that decides a shape, if it is given.
+    /// The elements of an input that must be the same in every call, if it is given.
     pub fn known(&self, b: &Builder, position: usize) -> Result<Option<Vec<Scalar>>> {
         let Some(value) = self.optional(position) else { return Ok(None) };
-        let ty = b.ty(value);
-        let elements = match b.maker(value).map(|node| &node.op).filter(|_| ty.elements() <= MAX_KNOWN) {
-            Some(&Op::Splat { value, .. }) => Some(vec![value; ty.elements() as usize]),
-            Some(Op::Constant(id)) => {
-                let bytes = data::load(self.scope.context.sources, &b.constants()[id.0 as usize].data, ty.bytes())?;
-                Some((0..ty.elements() as usize).map(|at| Scalar::read(ty.dtype, &bytes, at)).collect())
+        let (dtype, count) = (b.dtype(value), b.ty(value).elements().fixed().filter(|&count| count <= MAX_KNOWN));
+        let elements = match b.maker(value).map(|node| &node.op).zip(count) {
+            Some((&Op::Splat { value, .. }, count)) => Some(vec![value; count as usize]),
+            Some((Op::Constant(id), count)) => {
+                let constant = &b.constants()[id.0 as usize];
+                let bytes = data::load(self.scope.context.sources, &constant.data, constant.ty.bytes())?;
+                Some((0..count as usize).map(|at| Scalar::read(dtype, &bytes, at)).collect())
             }
             _ => b.elements(value),
         };
-        let message = || format!("input {position} must be known when compiling, but depends on data");
-        let help = "shapes are fixed when compiling; if the value is an input of the model, make it an initializer";
-        elements.map(Some).ok_or_else(|| Diagnostic::unsupported(message()).help(help))
+        elements.map(Some).ok_or_else(|| unknown(b, value, position))
     }
 
     /// A list of integers that older opsets give as the attribute `key`, and newer ones as an input.
@@ -123,6 +150,31 @@ impl<'a> Site<'a> {
         let numbers = self.required_list(b, position, key)?;
         ensure!(numbers.len() == 1, "`{key}` must be one number, not [{}]", list(&numbers));
         Ok(numbers[0])
+    }
+
+    /// As [`Site::list`], for integers that may depend on the shapes of the model's inputs.
+    pub fn open_list(&self, b: &Builder, position: usize, key: &str) -> Result<Option<Vec<Size>>> {
+        match self.optional(position).and_then(|value| b.sizes(value)) {
+            None => Ok(self.list(b, position, key)?.map(|numbers| numbers.into_iter().map(Size::from).collect())),
+            sizes => Ok(sizes),
+        }
+    }
+
+    pub fn required_open_list(&self, b: &Builder, position: usize, key: &str) -> Result<Vec<Size>> {
+        self.open_list(b, position, key)?.ok_or_else(|| missing(key))
+    }
+
+    pub fn open_number(&self, b: &Builder, position: usize, key: &str) -> Result<Size> {
+        let sizes = self.required_open_list(b, position, key)?;
+        ensure!(sizes.len() == 1, "`{key}` must be one number, not [{}]", list(&sizes));
+        Ok(sizes[0])
+    }
+
+    /// As [`Site::required_open_list`], for extents.
+    pub fn shape(&self, b: &mut Builder, position: usize, key: &str) -> Result<Vec<Size>> {
+        let sizes = self.required_open_list(b, position, key)?;
+        ensure!(!sizes.iter().any(|size| size.is_below(0)), "[{}] has a negative extent", list(&sizes));
+        sizes.into_iter().map(|size| as_extent(b, size)).collect()
     }
 
     /// The attribute `key`, if it holds the kind of value that is wanted.

@@ -3,7 +3,7 @@
 use davit_ir::DType::{self, *};
 use davit_ir::tensor::check_size;
 use davit_ir::text::list;
-use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, SourceId, Sources, TensorType, ensure};
+use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, Size, SourceId, Sources, TensorType, ensure};
 
 use super::syntax::{External, Tensor};
 use crate::{Request, data};
@@ -30,7 +30,7 @@ pub fn dtype(code: i64) -> Result<DType> {
 pub fn constant(sources: &dyn Sources, request: &Request, tensor: &Tensor) -> Result<Constant> {
     ensure!(tensor.dims.iter().all(|&extent| extent >= 0), "[{}] is not a shape", list(&tensor.dims));
     let shape: Vec<u64> = tensor.dims.iter().map(|&extent| extent as u64).collect();
-    check_size(&shape)?;
+    check_size(&Size::all(&shape))?;
     let ty = TensorType { dtype: dtype(tensor.element)?, shape };
     let (source, offset, length) = match (&tensor.external, &tensor.raw[..]) {
         (Some(external), _) => locate(request, external, ty.bytes())?,

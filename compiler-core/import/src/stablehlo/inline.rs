@@ -3,7 +3,7 @@
 use davit_ir::scalar::{Lambda, Scalar};
 use davit_ir::tensor::{Builder, Op, Value};
 use davit_ir::text::list;
-use davit_ir::{DType, Diagnostic, Element, Fault, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Element, Fault, Result, Size, TensorType, ensure};
 
 use super::calls::check_progress;
 use super::ops::{self, Context, Site};
@@ -11,6 +11,7 @@ use super::syntax::{Function, Operation, Region};
 use crate::declared::Declared;
 use crate::decompose::formula::formula;
 use crate::decompose::ordering::SliceLoop;
+use crate::decompose::sizes::conform_all;
 
 impl<'a> Context<'a> {
     /// Inlines a function whose calls have been [checked](super::calls::check).
@@ -24,8 +25,7 @@ impl<'a> Context<'a> {
         let mut frame = Frame { context: self, function, values: vec![Value(0); function.types.len()], depth };
         let results = frame.region(b, &function.body, arguments)?;
         let declared = function.outputs.iter().map(|port| &port.ty);
-        check_types(b, &results, declared, "the function returns").map_err(|error| error.at(function.body.end))?;
-        Ok(results)
+        as_declared(b, &results, declared, "the function returns").map_err(|error| error.at(function.body.end))
     }
 }
 
@@ -42,23 +42,32 @@ struct Frame<'a> {
 fn shown<'t>(b: &Builder, values: &[Value], mut declared: impl Iterator<Item = &'t Declared>) -> Vec<Declared> {
     let show = |&value: &Value| {
         let own = declared.next().filter(|ty| ty.dtype() == b.dtype(value));
-        let ty = Declared::fixed(own.map_or(Element::Plain(b.dtype(value)), |ty| ty.element), &b.ty(value).shape);
+        let extents = b.ty(value).shape.iter().map(|extent| extent.fixed()).collect();
+        let ty = Declared::new(own.map_or(Element::Plain(b.dtype(value)), |ty| ty.element), Some(extents));
         own.is_none_or(|ty| !ty.imaginary).then_some(ty)
     };
     values.iter().filter_map(show).collect()
 }
 
-fn check_types<'t>(
-    b: &Builder,
+/// Checks values against their declared types. An open extent is required to be what is declared for it.
+fn as_declared<'t>(
+    b: &mut Builder,
     values: &[Value],
     declared: impl ExactSizeIterator<Item = &'t Declared> + Clone,
     subject: &str,
-) -> Result<()> {
+) -> Result<Vec<Value>> {
     let fits =
         values.len() == declared.len() && declared.clone().zip(values).all(|(ty, &value)| ty.admits(b.ty(value)));
     let whole = declared.clone().filter(|ty| !ty.imaginary);
-    ensure!(fits, "{subject} ({}), where ({}) is declared", list(shown(b, values, declared)), list(whole));
-    Ok(())
+    ensure!(fits, "{subject} ({}), where ({}) is declared", list(shown(b, values, declared.clone())), list(whole));
+    let conform = |(ty, &value): (&Declared, &Value)| {
+        let mut shape = b.shape(value);
+        for (extent, known) in shape.iter_mut().zip(ty.extents.iter().flatten()) {
+            *extent = known.map_or(*extent, Size::from);
+        }
+        b.conform(value, &shape, "an extent and the one that is declared")
+    };
+    declared.zip(values).map(conform).collect()
 }
 
 /// Says in which op an error arose, unless it comes from one of the op's regions and is already placed there.
@@ -69,31 +78,32 @@ fn in_op(op: &Operation, operands: &[Declared], mut error: Diagnostic) -> Diagno
         let more = if operands.len() > SHOWN { ", ..." } else { "" };
         let shown = list(operands.iter().take(SHOWN));
         let of = if operands.is_empty() { String::new() } else { format!(" of ({shown}{more})") };
-        error.message = format!("`{}`{of}: {}", op.name, error.message);
+        let cause = error.message.strip_prefix(&format!("`{}`: ", op.name)).unwrap_or(&error.message);
+        error.message = format!("`{}`{of}: {cause}", op.name);
     }
     error.at(op.location)
 }
 
 impl<'a> Frame<'a> {
     fn region(&mut self, b: &mut Builder, region: &Region<'a>, arguments: &[Value]) -> Result<Vec<Value>> {
-        let (function, outer) = (self.function, b.location);
-        check_types(b, arguments, region.params.iter().map(|&slot| &function.types[slot]), "the arguments are")?;
-        region.params.iter().zip(arguments).for_each(|(&slot, &value)| self.values[slot] = value);
+        let (function, outer) = (self.function, (b.location, b.subject.clone()));
+        let arguments =
+            as_declared(b, arguments, region.params.iter().map(|&slot| &function.types[slot]), "the arguments are")?;
+        region.params.iter().zip(arguments).for_each(|(&slot, value)| self.values[slot] = value);
         self.depth += 1;
         for op in &region.ops {
             let operands: Vec<Value> = op.operands.iter().map(|&slot| self.values[slot]).collect();
             let declared = &function.types[op.results.clone()];
-            b.location = op.location;
+            (b.location, b.subject) = (op.location, format!("`{}`", op.name));
             check_progress(b, self.depth - 1).map_err(|error| error.at(op.location))?;
             let results = self.operation(b, op, &operands, declared);
-            let checked =
-                results.and_then(|values| check_types(b, &values, declared.iter(), "it gives").map(|()| values));
+            let checked = results.and_then(|values| as_declared(b, &values, declared.iter(), "it gives"));
             let types = op.operands.iter().map(|&slot| &function.types[slot]);
             let results = checked.map_err(|error| in_op(op, &shown(b, &operands, types), error))?;
             self.values[op.results.clone()].copy_from_slice(&results);
         }
         self.depth -= 1;
-        b.location = outer;
+        (b.location, b.subject) = outer;
         Ok(region.results.iter().map(|&slot| self.values[slot]).collect())
     }
 
@@ -169,7 +179,10 @@ impl<'a> Frame<'a> {
         };
         let types = b.types(&part_of(first));
         let condition = b.block(&types, |b, part| self.region(b, condition, &whole(part)))?;
-        let body = b.block(&types, |b, part| Ok(part_of(&self.region(b, body, &whole(part))?)))?;
+        let body = b.block(&types, |b, part| {
+            let next = part_of(&self.region(b, body, &whole(part))?);
+            conform_all(b, &next, &types, "the extents of its state")
+        })?;
         Ok(whole(&b.op(Op::While { condition, body }, &part_of(first))?))
     }
 
@@ -184,8 +197,14 @@ impl<'a> Frame<'a> {
         if let Some(known) = b.as_splat(selector).map(Scalar::bits) {
             return self.region(b, &op.regions[known.min(op.regions.len() as u64 - 1) as usize], &[]);
         }
-        let branches = op.regions.iter().map(|region| b.block(&[], |b, _| self.region(b, region, &[])));
-        let branches = branches.collect::<Result<_>>()?;
+        let (mut branches, mut types) = (Vec::new(), None);
+        for region in &op.regions {
+            branches.push(b.block(&[], |b, _| {
+                let results = self.region(b, region, &[])?;
+                let types = types.get_or_insert_with(|| b.types(&results));
+                conform_all(b, &results, types, "the extents of two branches' results")
+            })?);
+        }
         b.op(Op::Case { branches }, &[selector])
     }
 
@@ -201,8 +220,34 @@ impl<'a> Frame<'a> {
         let is_state = |&(&value, &slot): &(&Value, &usize)| self.function.types[slot].admits(b.ty(value));
         let carried = operands.iter().zip(&body.params).rev().take_while(is_state).count().min(declared.len());
         let (inputs, inits) = operands.split_at(operands.len() - carried);
-        let outputs = declared[..declared.len() - carried].iter().map(ops::static_type).collect::<Result<Vec<_>>>()?;
         let (axis, reversed) = (op.attributes.integer("dimension")?, op.attributes.flag("is_reverse"));
+        let stacked = &declared[..declared.len() - carried];
+        let outputs = match stacked.iter().map(ops::static_type).collect() {
+            Ok(types) => types,
+            Err(_) => self.stacked_types(b, body, [inputs, inits], axis, stacked.len())?,
+        };
         SliceLoop { inputs, inits, outputs: &outputs, axis, reversed }.build(b, |b, step| self.region(b, body, step))
+    }
+
+    /// The types of a scan's first `count` results, from a trial of its body.
+    fn stacked_types(
+        &mut self,
+        b: &mut Builder,
+        body: &Region<'a>,
+        [inputs, inits]: [&[Value]; 2],
+        axis: usize,
+        count: usize,
+    ) -> Result<Vec<TensorType>> {
+        let mut params = b.types(inputs);
+        ensure!(!params.is_empty() && params.iter().all(|ty| axis < ty.rank()), "its inputs must have an axis {axis}");
+        let lengths: Vec<Size> = params.iter_mut().map(|ty| ty.shape.remove(axis)).collect();
+        params.extend(b.types(inits));
+        let trial = b.block(&params, |b, step| self.region(b, body, step))?;
+        let stack = |mut ty: TensorType| {
+            ensure!(axis <= ty.rank(), "{ty} cannot be stacked along axis {axis}");
+            ty.shape.insert(axis, lengths[0]);
+            Ok(ty)
+        };
+        b.types(&trial.results).into_iter().take(count).map(stack).collect()
     }
 }

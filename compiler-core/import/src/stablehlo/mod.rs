@@ -1,8 +1,8 @@
 //! Imports StableHLO text.
 //!
 //! The text is loaded ([`source`]) and parsed once ([`parse`]) into a light tree ([`syntax`]). Each entry point is
-//! then inlined into the builder with concrete types ([`inline`], [`ops`]). Every result's type is inferred and checked
-//! against the declared one, where `?` matches anything, and so dynamic shapes need no pass of their own.
+//! then inlined into the builder ([`inline`], [`ops`]). Every result's type is inferred, with a size for each extent,
+//! and checked against the declared one, where `?` matches anything. So dynamic shapes need no pass of their own.
 
 mod calls;
 mod catalog;
@@ -25,22 +25,24 @@ use syntax::{Function, Module, Place, Port, Slot};
 use crate::bind::{Binder, Binding, Input, few, positions};
 use crate::decompose::storage::{pack, unpack};
 use crate::request::Boundary;
-use crate::{Imported, OpenPort, Outline, Request};
+use crate::{Imported, OpenPort, Outline, Request, extents};
 
 pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
     let source = Source::load(sources, request.source, request.length)?;
     let module = parse::parse(&source)?;
     let context = Context { module: &module, sources };
     let (mut builder, mut binder) = (Builder::default(), Binder::new(request));
-    let mut boundaries = Vec::new();
+    let (mut boundaries, mut all_inputs) = (Vec::new(), Vec::new());
     for name in entries(&module, &request.entries)? {
         calls::check(&module, name)?;
-        for bindings in binder.bind(&inputs(&module, &module.functions[name]))? {
+        let inputs = inputs(&module, &module.functions[name]);
+        for bindings in binder.bind(&inputs)? {
             let boundary = import_entry(&mut builder, context, name, bindings);
             boundaries.push(boundary.map_err(|error| with_all_unsupported(error, &module, name))?);
         }
+        all_inputs.extend(inputs);
     }
-    Ok(Imported::new(builder, boundaries, notes(binder, request)?))
+    Ok(Imported::new(builder, boundaries, notes(binder, request, &all_inputs)?))
 }
 
 /// Spares the user finding the ops that a model lacks one by one.
@@ -56,7 +58,7 @@ fn with_all_unsupported(mut error: Diagnostic, module: &Module, entry: &str) -> 
 pub fn outline(sources: &dyn Sources, request: &Request) -> Result<(Vec<Outline>, Vec<String>)> {
     let source = Source::load(sources, request.source, request.length)?;
     let (module, mut binder) = (parse::parse(&source)?, Binder::new(request));
-    let mut outlines = Vec::new();
+    let (mut outlines, mut all_inputs) = (Vec::new(), Vec::new());
     for name in entries(&module, &request.entries)? {
         calls::check(&module, name)?;
         let function = &module.functions[name];
@@ -64,15 +66,19 @@ pub fn outline(sources: &dyn Sources, request: &Request) -> Result<(Vec<Outline>
         let outputs = outputs.map(|(name, port)| OpenPort::new(name, &port.ty)).collect();
         let outline = binder.outline(unescape(name), &inputs(&module, function), outputs)?;
         outlines.push(Outline { unsupported: catalog::unsupported(&module, name), ..outline });
+        all_inputs.extend(inputs(&module, function));
     }
-    Ok((outlines, notes(binder, request)?))
+    Ok((outlines, notes(binder, request, &all_inputs)?))
 }
 
-fn notes(binder: Binder, request: &Request) -> Result<Vec<String>> {
-    let mut notes = binder.finish()?;
-    if !request.dims.is_empty() {
-        let names = few(request.dims.iter().map(|(name, _)| name));
-        notes.push(format!("StableHLO does not name its dimensions, so {names} had no effect; give whole shapes"));
+fn notes(binder: Binder, request: &Request, inputs: &[Input]) -> Result<Vec<String>> {
+    let (mut notes, known) = (binder.finish()?, extents::names(inputs));
+    let asked = request.dims.iter().map(|(name, _)| name).chain(request.bounds.iter().map(|(name, ..)| name));
+    let unknown: Vec<&String> = asked.filter(|&name| !known.contains(name)).collect();
+    if !unknown.is_empty() {
+        let (names, example) = (few(unknown.iter()), known.first().map_or("INPUT.AXIS", String::as_str));
+        let advice = format!("call one by its input and axis, as in `{example}`");
+        notes.push(format!("StableHLO does not name its dimensions, so {names} had no effect; {advice}"));
     }
     Ok(notes)
 }
@@ -105,7 +111,7 @@ fn import_entry(b: &mut Builder, context: Context, name: &str, bindings: Vec<Bin
         let stored = match binding {
             Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {
-                let param = b.param(ty).map_err(|error| error.at(input.location))?;
+                let param = b.input(ty.dtype, &ty.shape).map_err(|error| error.at(input.location))?;
                 names.push(input.name);
                 params.push((param, port));
                 param
@@ -115,6 +121,7 @@ fn import_entry(b: &mut Builder, context: Context, name: &str, bindings: Vec<Bin
     }
     let mut parts = context.call(b, function, &arguments, 0)?.into_iter();
     b.location = function.body.end;
+    b.subject.clear();
     let packed = |port: &Port| pack(b, &parts.by_ref().take(port.ty.element.parts()).collect::<Vec<_>>());
     let results = whole(&function.outputs).map(packed).collect::<Result<Vec<_>>>()?;
     let aliases = aliases(b, &params, &results);

@@ -180,9 +180,14 @@ impl<'a> Attributes<'a> {
     }
 }
 
+/// A key's spelling in the generic form.
+pub fn long_name(key: &str) -> &str {
+    key.rsplit('|').next().unwrap_or(key)
+}
+
 /// Converts the integers that `name` holds to counts or axes.
 pub fn narrow<T: TryFrom<i64>>(values: &[i64], name: &str) -> Result<Vec<T>> {
-    let name = name.rsplit('|').next().unwrap_or(name);
+    let name = long_name(name);
     let narrowed: Vec<T> = values.iter().map_while(|&value| value.try_into().ok()).collect();
     ensure!(narrowed.len() == values.len(), "{} is out of range in `{name}`", values[narrowed.len()]);
     Ok(narrowed)

@@ -2,7 +2,7 @@
 
 use davit_import::{GivenInput, Imported, Request, Weight, WeightFile};
 use davit_ir::text::list;
-use davit_ir::{Constant, ConstantData, DType, Element, Encoding, SourceId, TensorType};
+use davit_ir::{Constant, ConstantData, DType, Element, Encoding, FixedType, SourceId};
 use expect_test::{Expect, expect};
 
 use crate::support::{describe, import_text, import_with, literal, request};
@@ -20,7 +20,7 @@ fn check(text: &str, change: impl FnOnce(&mut Request), expected: Expect) {
 fn weights(tensors: &[(&str, &[u64])]) -> impl FnOnce(&mut Request) + use<> {
     let data = ConstantData::External { source: SourceId(1), offset: 0, encoding: Encoding::Raw };
     let tensor = |&(name, shape): &(&str, &[u64])| {
-        let constant = Constant { ty: TensorType::new(DType::F32, shape), data: data.clone() };
+        let constant = Constant { ty: FixedType::new(DType::F32, shape), data: data.clone() };
         Weight { name: name.to_owned(), element: Some(Element::Plain(DType::F32)), constant }
     };
     let file = WeightFile { name: "w.npz".to_owned(), tensors: tensors.iter().map(tensor).collect() };
@@ -115,7 +115,7 @@ func.func @main(%x: tensor<?x2xf32> loc("x")) -> tensor<?xf32> {
 }"#;
 
 #[test]
-fn unknown_dimensions_are_specialized() {
+fn unknown_dimensions_are_open_unless_they_are_given() {
     let shape = |name: &'static str, shape: [u64; 2]| {
         move |request: &mut Request| request.shapes.push((name.into(), shape.into()))
     };
@@ -142,14 +142,40 @@ fn unknown_dimensions_are_specialized() {
     check(
         POLYMORPHIC,
         |_| {},
-        expect![
-            "Invalid at 2:17: the input `x` is ?x2xf32, which has unknown dimensions (help: give its shape, as in `--shape x=1x2`)"
-        ],
+        expect![[r#"
+        size x_0 "x.0" input 0 axis 0 from 0 to 2147483647 typical 128
+        func "main"(%0 "x": {x_0}x2xf32) -> ("result0": {2*x_0}xf32) {
+          require 2 at_most {x_0} "b is N"
+          %1 = view %0 [i0/2, i0%2] : {2*x_0}xf32
+          return %1
+        }
+    "#]],
     );
     check(
         POLYMORPHIC,
         shape("arg0", [3, 3]),
         expect!["Invalid at 2:17: the input `x` is ?x2xf32, so its shape cannot be [3, 3]"],
+    );
+    check(
+        POLYMORPHIC,
+        |request| request.dims.extend([("x.0".into(), vec![4]), ("rows".into(), vec![1])]),
+        expect![[r#"
+            func "main"(%0 "x": 4x2xf32) -> ("result0": 8xf32) {
+              %1 = view %0 [i0/2, i0%2] : 8xf32
+              return %1
+            }
+            StableHLO does not name its dimensions, so `rows` had no effect; call one by its input and axis, as in `x.0`"#]],
+    );
+    check(
+        POLYMORPHIC,
+        |request| request.bounds.push(("x.0".into(), 2, 9)),
+        expect![[r#"
+        size x_0 "x.0" input 0 axis 0 from 2 to 9 typical 9
+        func "main"(%0 "x": {x_0}x2xf32) -> ("result0": {2*x_0}xf32) {
+          %1 = view %0 [i0/2, i0%2] : {2*x_0}xf32
+          return %1
+        }
+    "#]],
     );
     check(POLYMORPHIC, shape("x", [1, 2]), expect!["Invalid at 6:3: `stablehlo.custom_call` of (bool, i32): b is 1"]);
     check(

@@ -8,6 +8,7 @@ mod errors;
 mod inputs;
 mod math;
 mod narrow;
+mod open;
 mod ops;
 mod support;
 mod syntax;

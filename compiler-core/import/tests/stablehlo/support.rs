@@ -4,7 +4,7 @@ use davit_import::{Imported, Request, import};
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Program, parse, verify};
 use davit_ir::text::{Cursor, Parser, join, list};
-use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result, SourceId, Sources, TensorType};
+use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, FixedType, Port, Result, SourceId, Sources};
 use expect_test::Expect;
 
 /// Source `n` is the `n`th buffer. The model is the first.
@@ -39,12 +39,12 @@ pub fn describe(Diagnostic { fault, message, location, help }: Diagnostic) -> St
     format!("{fault:?} at {}:{}: {message}{help}", location.line, location.column)
 }
 
-pub fn literal(text: &str) -> (TensorType, Vec<u8>) {
+pub fn literal(text: &str) -> (FixedType, Vec<u8>) {
     let mut text = Cursor::new(text);
-    let ty = text.tensor_type().unwrap();
+    let ty = text.tensor_type().unwrap().fixed().unwrap();
     text.expect("=").unwrap();
     let mut bytes = vec![0; ty.bytes() as usize];
-    let values = text.items(|text| text.scalar(ty.dtype)).unwrap();
+    let values = if bytes.is_empty() { Vec::new() } else { text.items(|text| text.scalar(ty.dtype)).unwrap() };
     assert_eq!(values.len() as u64, ty.elements());
     values.iter().enumerate().for_each(|(position, value)| value.write(&mut bytes, position));
     (ty, bytes)
@@ -64,16 +64,23 @@ fn constant_bytes(Constant { ty, data }: &Constant, text: &[u8]) -> Vec<u8> {
 /// The elements of each result.
 pub fn results(text: impl AsRef<[u8]>, inputs: &[&str]) -> Vec<Vec<Scalar>> {
     let program = import_text(&text).unwrap_or_else(|error| panic!("{}", describe(error)));
-    let constants: Vec<Vec<u8>> =
-        program.constants.iter().map(|constant| constant_bytes(constant, text.as_ref())).collect();
-    let inputs: Vec<Vec<u8>> = inputs.iter().map(|input| literal(input).1).collect();
-    let [constants, inputs] = [&constants, &inputs].map(|data| data.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    let outputs = davit_interp::run(&program, 0, &constants, &inputs).unwrap();
-    let types = program.functions[0].signature.outputs.iter().map(|port| &port.ty);
-    let elements = |(ty, bytes): (&TensorType, Vec<u8>)| {
-        (0..ty.elements() as usize).map(|at| Scalar::read(ty.dtype, &bytes, at)).collect()
-    };
-    types.zip(outputs).map(elements).collect()
+    // For an input of fixed shape, only the literal's elements count.
+    let input = |((ty, bytes), port): ((FixedType, Vec<u8>), &Port)| (port.fixed().unwrap_or(ty), bytes);
+    let inputs: Vec<_> =
+        inputs.iter().map(|text| literal(text)).zip(&program.functions[0].signature.inputs).map(input).collect();
+    call(&program, text.as_ref(), &inputs).unwrap().iter().map(elements).collect()
+}
+
+/// Runs the program that was imported from `text`.
+pub fn call(program: &Program, text: &[u8], inputs: &[(FixedType, Vec<u8>)]) -> Result<Vec<(FixedType, Vec<u8>)>> {
+    let constants: Vec<Vec<u8>> = program.constants.iter().map(|constant| constant_bytes(constant, text)).collect();
+    let constants: Vec<&[u8]> = constants.iter().map(Vec::as_slice).collect();
+    let (shapes, inputs): (Vec<_>, Vec<_>) = inputs.iter().map(|(ty, bytes)| (&ty.shape[..], &bytes[..])).unzip();
+    davit_interp::run(program, 0, &constants, &shapes, &inputs)
+}
+
+pub fn elements((ty, bytes): &(FixedType, Vec<u8>)) -> Vec<Scalar> {
+    (0..ty.elements() as usize).map(|at| Scalar::read(ty.dtype, bytes, at)).collect()
 }
 
 /// The results, as in `1,2; 0.5`.

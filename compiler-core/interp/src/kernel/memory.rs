@@ -1,8 +1,7 @@
 //! A kernel's memory, with a record of which bytes were written and, on a GPU, of who touched each element.
 
-use davit_ir::kernel::Array;
 use davit_ir::scalar::Scalar;
-use davit_ir::{Result, ensure};
+use davit_ir::{DType, Result, ensure};
 
 /// An element, or `None` if it comes from memory that was never written.
 pub type Cell = Option<Scalar>;
@@ -48,19 +47,20 @@ struct History {
 
 /// A binding or a local.
 pub struct Region {
-    array: Array,
+    dtype: DType,
+    pub len: u64,
     pub bytes: Bytes,
     /// Empty where races are not looked for.
     histories: Vec<History>,
 }
 
 impl Region {
-    pub fn new(array: Array, bytes: Bytes, watched: bool) -> Region {
-        Region { array, bytes, histories: vec![History::default(); if watched { array.len as usize } else { 0 }] }
+    pub fn new(dtype: DType, len: u64, bytes: Bytes, watched: bool) -> Region {
+        Region { dtype, len, bytes, histories: vec![History::default(); if watched { len as usize } else { 0 }] }
     }
 
     fn span(&self, element: usize) -> std::ops::Range<usize> {
-        let size = self.array.dtype.bytes() as usize;
+        let size = self.dtype.bytes() as usize;
         element * size..(element + 1) * size
     }
 
@@ -72,7 +72,7 @@ impl Region {
             *reads = [Some(now), reads[1].filter(|older| older.tile != now.tile).or(rival).or(reads[1])];
         }
         let written = !self.bytes.written[self.span(element)].contains(&false);
-        Ok(written.then(|| Scalar::read(self.array.dtype, &self.bytes.data, element)))
+        Ok(written.then(|| Scalar::read(self.dtype, &self.bytes.data, element)))
     }
 
     pub fn write(&mut self, element: usize, now: Touch, value: Cell) -> Result<()> {

@@ -9,51 +9,80 @@ mod memory;
 mod tests;
 
 use davit_ir::index::Index;
-use davit_ir::kernel::{self, Address, Expr, Factors, Kernel, Memory, Pack, Statement, Tile, Type, Value};
+use davit_ir::kernel::{self, Address, Array, Expr, Factors, Kernel, Memory, Pack, Run, Statement, Tile, Type, Value};
 use davit_ir::machine::MatrixUnit;
 use davit_ir::scalar::{Scalar, ScalarOp};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 pub(crate) use memory::Bytes;
 use memory::{Cell, Region, Touch};
 
-/// Verifies the kernel, and runs every tile of it.
+/// Verifies a kernel that has no open sizes, and runs every tile of it.
 pub fn run(kernel: &Kernel, bindings: &mut [&mut [u8]]) -> Result<()> {
-    let results = dispatch(kernel, bindings.iter().map(|bytes| Bytes::filled(bytes)).collect())?;
+    let results = dispatch(
+        kernel,
+        kernel.tiles.typical(),
+        u64::MAX,
+        bindings.iter().map(|bytes| Bytes::filled(bytes)).collect(),
+    )?;
     bindings.iter_mut().zip(results).for_each(|(bytes, result)| bytes.copy_from_slice(&result.data));
     Ok(())
 }
 
-/// As [`run`], over bindings that may be partly unwritten. Gives them back.
-pub(crate) fn dispatch(kernel: &Kernel, bindings: Vec<Bytes>) -> Result<Vec<Bytes>> {
+/// Runs so many tiles with so many bytes of scratch, over bindings that may be partly unwritten. Gives them back.
+pub(crate) fn dispatch(kernel: &Kernel, tiles: u64, scratch: u64, bindings: Vec<Bytes>) -> Result<Vec<Bytes>> {
     let blame = |place: String, error: Diagnostic| Diagnostic::bug(format!("kernel {}{place}: {error}", kernel.name));
-    check(kernel, &bindings).map_err(|error| blame(String::new(), error))?;
+    // An open binding is as long as its slot, and the last one lists the other sizes.
+    let given = |(array, bytes): (&Array, &Bytes)| {
+        Array::new(array.dtype, array.len.fixed().unwrap_or(bytes.data.len() as u64 / array.dtype.bytes()))
+    };
+    let arrays: Vec<Array> = kernel.bindings.iter().zip(&bindings).map(given).collect();
+    check(kernel, &arrays, &bindings).map_err(|error| blame(String::new(), error))?;
+    let listed = |size: Size| {
+        let position = kernel.sizes.iter().position(|&listed| listed == size);
+        position.map_or(size, |position| {
+            Scalar::read(DType::I32, &bindings[bindings.len() - 1].data, position).to_int().into()
+        })
+    };
+    let locals: Vec<Array> =
+        kernel.locals.iter().map(|local| Array::new(local.dtype, listed(local.len).max(0))).collect();
+    if let Some(number) =
+        (0..locals.len()).find(|&n| !(listed(kernel.local_offset(n)) + locals[n].bytes()).is_at_most(scratch))
+    {
+        return Err(blame(
+            String::new(),
+            Diagnostic::bug(format!("l{number} ends past its {scratch} bytes of scratch")),
+        ));
+    }
     let threads: Vec<usize> = (0..kernel.threads.unwrap_or(1) as usize).collect();
     let registers = |types: &[Type]| types.iter().map(|ty| vec![None; threads.len() * ty.lanes as usize]).collect();
     let watched = |memory: Memory| kernel.threads.is_some() && kernel.writes(memory);
-    let region = |memory: Memory, bytes: Bytes| Region::new(kernel.array(memory), bytes, watched(memory));
+    let region = |memory: Memory, array: Array, bytes: Bytes| {
+        Region::new(array.dtype, array.len.typical(), bytes, watched(memory))
+    };
+    let binding = |(number, bytes): (u32, Bytes)| region(Memory::Binding(number), arrays[number as usize], bytes);
+    let local =
+        |(number, &array): (u32, &Array)| region(Memory::Local(number), array, Bytes::blank(array.bytes().typical()));
     let mut state = State {
         kernel,
-        bindings: (0..).zip(bindings).map(|(number, bytes)| region(Memory::Binding(number), bytes)).collect(),
+        bindings: (0..).zip(bindings).map(binding).collect(),
         locals: Vec::new(),
         values: registers(&kernel.types),
         variables: Vec::new(),
         tile: 0,
         phase: 0,
     };
-    for tile in 0..kernel.tiles {
-        let locals = (0..).zip(&kernel.locals);
-        state.locals =
-            locals.map(|(number, array)| region(Memory::Local(number), Bytes::blank(array.bytes()))).collect();
+    for tile in 0..tiles {
+        state.locals = (0..).zip(&locals).map(local).collect();
         (state.tile, state.variables) = (tile, registers(&kernel.variables));
         state.block(&kernel.body, &threads).map_err(|error| blame(format!(", tile {tile}"), error))?;
     }
     Ok(state.bindings.into_iter().map(|region| region.bytes).collect())
 }
 
-fn check(kernel: &Kernel, bindings: &[Bytes]) -> Result<()> {
+fn check(kernel: &Kernel, arrays: &[Array], bindings: &[Bytes]) -> Result<()> {
     ensure!(bindings.len() == kernel.bindings.len(), "got {} of {} bindings", bindings.len(), kernel.bindings.len());
-    for (number, (array, Bytes { data, .. })) in kernel.bindings.iter().zip(bindings).enumerate() {
-        ensure!(array.bytes() <= data.len() as u64, "b{number} is {array}, but got {} bytes", data.len());
+    for (number, (array, Bytes { data, .. })) in arrays.iter().zip(bindings).enumerate() {
+        ensure!(array.bytes().is_at_most(data.len()), "b{number} is {array}, but got {} bytes", data.len());
     }
     kernel::verify(kernel)
 }
@@ -83,8 +112,8 @@ impl State<'_> {
     }
 
     /// The element that is `step` past where lane `lane` of the address points.
-    fn locate(&self, address: Address, thread: usize, lane: usize, step: i128) -> Result<usize> {
-        let (index, len) = (self.int(address.index, thread, lane)?, self.kernel.array(address.memory).len);
+    fn locate(&mut self, address: Address, thread: usize, lane: usize, step: i128) -> Result<usize> {
+        let (index, len) = (self.int(address.index, thread, lane)?, self.region(address.memory).len);
         let element = index + i128::from(address.offset) + step;
         ensure!(index >= 0, "the index of {address} is {index}");
         ensure!((0..len.into()).contains(&element), "{address} reaches element {element} of {len}");
@@ -236,7 +265,8 @@ impl State<'_> {
             }
             // A strided load takes all between its ends, gaps too, and a shuffle then drops those.
             Expr::Load(address) if (1..ty.lanes as usize - 1).contains(&lane) => {
-                self.read(*address, thread, self.locate(*address, thread, 0, lane as i128)?)?
+                let element = self.locate(*address, thread, 0, lane as i128)?;
+                self.read(*address, thread, element)?
             }
             Expr::Load(address) => self.load(*address, thread, 0, lane as i128)?,
             Expr::Gather(address) => self.load(*address, thread, lane, 0)?,
@@ -257,7 +287,8 @@ impl State<'_> {
         let [left, right, sums] = *operands;
         let wave = SIDE * SIDE / self.kernel.ty(sums).lanes as usize;
         let (first, held) = (thread / wave * wave, self.kernel.ty(left).lanes as usize);
-        let row = unit.row(wave as u64, &Index::constant((thread % wave) as i64), lane as u64).offset() as usize;
+        let row =
+            unit.row(wave as u64, &Index::constant((thread % wave) as i64), lane as u64).offset().typical() as usize;
         let factor = |side: Value, line: usize, step: usize| {
             let bits = self.lanes(side, first + step / held * SIDE + line)[step % held]?.bits();
             Some(Scalar::from_bits(dtype, bits).convert(DType::F32))
@@ -267,26 +298,33 @@ impl State<'_> {
         })
     }
 
+    /// The offset of each step. The routines take one step before they look at the count.
+    fn offsets(&self, Run { count, stride }: Run) -> Result<impl Iterator<Item = i128> + Clone + use<>> {
+        let (steps, stride) = (self.int(count, 0, 0)?, self.int(stride, 0, 0)?);
+        ensure!(steps >= 1, "a routine is given {steps} steps in {count}");
+        Ok((0..steps).map(move |step| step * stride))
+    }
+
     fn pack(&mut self, &Pack { panel, width, from, columns, steps }: &Pack) -> Result<()> {
         let zero = Some(Scalar::zero(self.kernel.array(panel.memory).dtype));
-        for (step, column) in (0..steps.count).flat_map(|step| (0..width).map(move |column| (step, column))) {
-            let place = i128::from(step) * i128::from(steps.stride) + i128::from(column);
+        let places = (0..).zip(self.offsets(steps)?).flat_map(|step| (0..width).map(move |column| (step, column)));
+        for ((step, offset), column) in places {
+            let place = offset + i128::from(column);
             let element = if column < columns { self.load(from, 0, 0, place)? } else { zero };
-            self.store(panel, 0, (step * width + column).into(), element)?;
+            self.store(panel, 0, i128::from(step * width + column), element)?;
         }
         Ok(())
     }
 
     fn multiply(&mut self, factors: Factors, tile: &Tile) -> Result<()> {
         let dtype = self.kernel.array(tile.sums.memory).dtype;
-        let [outer, inner] = tile.depth;
-        let offsets = |run: kernel::Run| (0..i128::from(run.count)).map(move |step| step * i128::from(run.stride));
+        let (outer, inner) = (self.offsets(tile.depth[0])?, self.offsets(tile.depth[1])?);
         for (number, &row) in (0..).zip(&tile.rows) {
             for column in 0..i128::from(tile.columns) {
                 let place = number * i128::from(tile.sums_stride) + column;
                 let accumulate = self.int(tile.accumulate, 0, 0)? != 0;
                 let mut sum = if accumulate { self.load(tile.sums, 0, 0, place)? } else { Some(Scalar::zero(dtype)) };
-                let depth = offsets(outer).flat_map(|start| offsets(inner).map(move |offset| start + offset));
+                let depth = outer.clone().flat_map(|start| inner.clone().map(move |offset| start + offset));
                 for (k, offset) in (0..).zip(depth) {
                     let a = self.load(row, 0, 0, offset)?;
                     let b = self.load(tile.panel, 0, 0, k * i128::from(tile.panel_stride) + column)?;

@@ -5,7 +5,7 @@ use davit_ir::scalar::Comparison;
 
 use super::*;
 
-const WORDS: Array = Array { dtype: DType::I32, len: 4 };
+const WORDS: Array = Array { dtype: DType::I32, len: davit_ir::Size::Fixed(4) };
 
 /// Runs a kernel that stores what `make` gives over the words 1, 2, 3, 0, from which it is given the address.
 fn result(make: impl FnOnce(&mut Builder, Address) -> Value) -> std::result::Result<[i32; 4], String> {
@@ -118,8 +118,18 @@ fn unwritten_memory_taints_what_is_made_of_it_and_cannot_be_an_address() {
         let word = b.load(from, 1, b.level());
         let doubled = b.apply(ScalarOp::Add, &[word, word]);
         b.store(if indirect { Address { index: doubled, ..to } } else { to }, doubled);
-        dispatch(&b.finish("k".into(), 1), vec![Bytes::blank(16), Bytes::filled(&[0; 16])])
+        dispatch(&b.finish("k".into(), 1), 1, u64::MAX, vec![Bytes::blank(16), Bytes::filled(&[0; 16])])
     };
     assert_eq!(kernel(false).unwrap()[1].written[3..5], [false, true]);
     assert!(kernel(true).is_err_and(|error| error.message.ends_with("comes from memory that was never written")));
+}
+
+#[test]
+fn a_routine_needs_at_least_one_step() {
+    let error = result(|b, start| {
+        let (panel, steps) = (Address { memory: b.local(WORDS), ..start }, Run { count: b.int(0), stride: b.int(1) });
+        b.push(Statement::Pack(Box::new(Pack { panel, width: 1, from: start, columns: 1, steps })));
+        b.int(0)
+    });
+    assert!(error.unwrap_err().contains("a routine is given 0 steps"));
 }

@@ -18,11 +18,12 @@ use serde::{Deserialize, Serialize};
 pub use read::{read_manifest, verify_section};
 pub use write::{Sink, Writer};
 
-use crate::{Signature, TensorType, hal};
+use crate::{FixedType, Signature, hal};
 
 /// As in PNG, the odd bytes show up a transfer that treated the file as text.
 pub const MAGIC: [u8; 8] = *b"\x89DVM\r\n\x1a\n";
-pub const VERSION: u32 = 1;
+/// The one that is written. Each earlier version is read too: a later one only adds to it.
+pub const VERSION: u32 = 2;
 const END: [u8; 4] = *b"DVM.";
 const HEADER_BYTES: u64 = 12;
 const TRAILER_BYTES: u64 = 16;
@@ -50,7 +51,7 @@ pub struct Section {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredConstant {
     #[serde(rename = "type")]
-    pub ty: TensorType,
+    pub ty: FixedType,
     pub section: Section,
 }
 
@@ -102,7 +103,7 @@ mod tests {
         let mut writer = Writer::new(&mut sink).unwrap();
         let section = writer.streamed_section(|put| put(&[1, 2, 3]).and_then(|()| put(&[4]))).unwrap();
         let manifest = Manifest {
-            constants: vec![StoredConstant { ty: TensorType::new(DType::U8, &[4]), section }],
+            constants: vec![StoredConstant { ty: FixedType::new(DType::U8, &[4]), section }],
             tensor_program: Some(writer.section(b"text").unwrap()),
             ..Manifest::default()
         };

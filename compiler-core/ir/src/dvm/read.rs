@@ -17,8 +17,8 @@ pub fn read_manifest(length: u64, read: &Read) -> Result<Manifest> {
     ensure!(length >= HEADER_BYTES + TRAILER_BYTES, "the module is truncated: it has only {length} bytes");
     ensure!(field(read, 0)? == MAGIC, "this is not a Davit module");
     let version = u32::from_le_bytes(field(read, 8)?);
-    if version != VERSION {
-        let message = format!("the module has format version {version}, and this Davit reads version {VERSION}");
+    if !(1..=VERSION).contains(&version) {
+        let message = format!("the module has format version {version}, and this Davit reads versions 1 to {VERSION}");
         return Err(Diagnostic::unsupported(message).help("compile the model again, or use the Davit that wrote it"));
     }
 

@@ -14,10 +14,11 @@ mod verify;
 
 pub use parse::parse;
 pub use stage::{Access, Contraction, Expr, ExprId, Fold, Kind, Panels, Stage, Store};
-pub use verify::verify;
+pub use verify::{verify, verify_stage};
 
-use crate::Location;
 pub use crate::kernel::{Array, Memory};
+use crate::size::{Factor, Symbol};
+use crate::{Location, Size};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
@@ -68,6 +69,26 @@ pub enum Place {
     Temporary,
 }
 
+/// Which of a dispatch's symbols stand for others in one call. The layers of a decoder each have a cache whose length is
+/// its own, and can still share their kernels.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Renaming(pub Vec<(Symbol, Symbol)>);
+
+impl Renaming {
+    pub fn apply(&self, size: Size) -> Size {
+        let new = |own: &Symbol| self.0.iter().find(|pair| pair.0 == *own).map(|pair| Size::symbol(pair.1.clone()));
+        if self.0.is_empty() {
+            size
+        } else {
+            size.substitute(&|factor| if let Factor::Symbol(own) = factor { new(own) } else { None })
+        }
+    }
+
+    pub fn array(&self, array: Array) -> Array {
+        Array { len: self.apply(array.len), ..array }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// `origins` are the source ops that the dispatch computes here.
@@ -75,11 +96,14 @@ pub enum Step {
         dispatch: u32,
         bindings: Vec<Part>,
         origins: Vec<Location>,
+        renaming: Renaming,
     },
     Copy {
         from: BufferId,
         to: BufferId,
     },
+    /// Ends the call with an error unless this holds.
+    Require(crate::tensor::Requirement),
     /// Runs `test`, and while the `Bool` in `flag` then holds, runs `body` and starts again.
     While {
         test: Vec<Step>,
@@ -95,7 +119,7 @@ pub enum Step {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dispatch {
-    pub grid: Vec<u64>,
+    pub grid: Vec<Size>,
     pub bindings: Vec<Array>,
     /// The size of each is that of one grid point's.
     pub locals: Vec<Array>,
@@ -112,6 +136,16 @@ pub struct Repeat {
 }
 
 impl Dispatch {
+    /// Replaces every size.
+    pub fn map_sizes(&mut self, new: &dyn Fn(Size) -> Size) {
+        let lengths = self.bindings.iter_mut().chain(&mut self.locals).map(|array| &mut array.len);
+        lengths.chain(&mut self.grid).for_each(|size| *size = new(*size));
+        for stage in &mut self.stages {
+            stage.extents.iter_mut().chain(&mut stage.depth).for_each(|extent| *extent = new(*extent));
+            stage.map_indices(|index| index.map_sizes(new));
+        }
+    }
+
     pub fn array(&self, memory: Memory) -> Array {
         match memory {
             Memory::Binding(number) => self.bindings[number as usize],

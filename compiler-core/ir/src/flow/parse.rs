@@ -4,7 +4,7 @@ use super::{Access, Array, Buffer, BufferId, Contraction, Dispatch, Expr, ExprId
 use super::{Part, Place, Program, Repeat, Stage, Step, Store, verify};
 use crate::scalar::ScalarOp;
 use crate::text::{Cursor, Parser};
-use crate::{DType, Result};
+use crate::{DType, Result, Size};
 
 /// Parses and verifies a program.
 pub fn parse(text: &str) -> Result<Program> {
@@ -76,9 +76,12 @@ fn steps(text: &mut Cursor) -> Result<Vec<Step>> {
 fn step(text: &mut Cursor) -> Result<Step> {
     let start = *text;
     Ok(match text.word("a step")? {
-        "call" => {
-            Step::Call { dispatch: number(text, "@")?, bindings: text.list("(", ")", part)?, origins: text.origins()? }
-        }
+        "call" => Step::Call {
+            dispatch: number(text, "@")?,
+            bindings: text.list("(", ")", part)?,
+            origins: text.origins()?,
+            renaming: Default::default(),
+        },
         "copy" => Step::Copy { from: buffer(text)?, to: text.expect_word("to").and_then(|()| buffer(text))? },
         "loop" => {
             let test = steps(text)?;
@@ -101,7 +104,7 @@ fn dispatch(text: &mut Cursor) -> Result<Dispatch> {
     let mut numbers = 0..;
     let bindings = text.list("(", ")", |text| declaration(text, "b", numbers.next().unwrap_or_default()))?;
     text.expect_word("grid")?;
-    let grid = text.list("[", "]", Cursor::integer)?;
+    let grid = text.list("[", "]", Cursor::size)?;
     text.expect("{")?;
     let (mut locals, mut stages) = (Vec::new(), Vec::new());
     while text.eat_word("local") {
@@ -118,22 +121,23 @@ fn dispatch(text: &mut Cursor) -> Result<Dispatch> {
     Ok(Dispatch { grid, bindings, locals, stages, repeat })
 }
 
-fn stage(text: &mut Cursor, grid: &[u64]) -> Result<Stage> {
+fn stage(text: &mut Cursor, grid: &[Size]) -> Result<Stage> {
     let (start, name) = (*text, text.word("a stage")?);
     let mut stage = Stage { grid: vec![usize::MAX; grid.len()], ..Stage::map(&[]) };
     text.list("[", "]", |text| {
         let (here, shared) = (*text, text.eat("g"));
-        let mut extent: u64 = text.integer()?;
-        if shared {
-            *stage.grid.get_mut(extent as usize).ok_or_else(|| here.expected("an axis of the grid"))? =
-                stage.extents.len();
-            extent = grid[extent as usize];
-        }
+        let extent = if shared {
+            let along = text.integer::<u32>()? as usize;
+            *stage.grid.get_mut(along).ok_or_else(|| here.expected("an axis of the grid"))? = stage.extents.len();
+            grid[along]
+        } else {
+            text.size()?
+        };
         stage.extents.push(extent);
         Ok(())
     })?;
     if text.eat_word("depth") {
-        stage.depth = text.list("[", "]", Cursor::integer)?;
+        stage.depth = text.list("[", "]", Cursor::size)?;
     }
     let space = stage.space();
     crate::tensor::check_size(&space).map_err(|error| error.at(start.location()))?;
@@ -173,7 +177,7 @@ fn fold(text: &mut Cursor) -> Result<Fold> {
     Ok(Fold { inputs: exprs_after(text, "of")?, inits: exprs_after(text, "from")?, combiner: text.lambda()? })
 }
 
-fn contraction(text: &mut Cursor, space: &[u64]) -> Result<Contraction> {
+fn contraction(text: &mut Cursor, space: &[Size]) -> Result<Contraction> {
     let dtype = text.dtype()?;
     let parts =
         [("pairs", 2), ("quads", 4)].into_iter().find(|(word, _)| text.eat_word(word)).map_or(1, |found| found.1);
@@ -186,7 +190,7 @@ fn contraction(text: &mut Cursor, space: &[u64]) -> Result<Contraction> {
     Ok(Contraction { lhs, rhs, dtype, parts })
 }
 
-fn bracketed(text: &mut Cursor, space: &[u64]) -> Result<crate::index::Index> {
+fn bracketed(text: &mut Cursor, space: &[Size]) -> Result<crate::index::Index> {
     text.expect("[")?;
     let index = text.index(space)?;
     text.expect("]").map(|()| index)
@@ -196,11 +200,11 @@ fn memory(text: &mut Cursor) -> Result<Memory> {
     if text.sees("l") { number(text, "l").map(Memory::Local) } else { number(text, "b").map(Memory::Binding) }
 }
 
-fn access(text: &mut Cursor, space: &[u64]) -> Result<Access> {
+fn access(text: &mut Cursor, space: &[Size]) -> Result<Access> {
     Ok(Access { memory: memory(text)?, index: bracketed(text, space)? })
 }
 
-fn expr(text: &mut Cursor, space: &[u64]) -> Result<Expr> {
+fn expr(text: &mut Cursor, space: &[Size]) -> Result<Expr> {
     let (start, name) = (*text, text.word("an expression")?);
     Ok(match (name, DType::from_name(name), ScalarOp::from_name(name)) {
         ("index", ..) => {

@@ -5,7 +5,7 @@ use std::fmt::{Display, Formatter, Result};
 use super::{
     Access, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Panels, Part, Place, Program, Stage, Step,
 };
-use crate::text::{list, origins};
+use crate::text::{join, list, origins};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -29,11 +29,14 @@ fn print_block(f: &mut Formatter, head: &str, steps: &[Step], indent: usize) -> 
     let inner = indent + 2;
     for step in steps {
         match step {
-            Step::Call { dispatch, bindings, origins: places } => {
+            Step::Call { dispatch, bindings, origins: places, renaming } => {
+                let renamed =
+                    join(renaming.0.iter().map(|(own, actual)| format!(" with {} = {}", own.name, actual.name)), "");
                 let places = origins(f, places);
-                writeln!(f, "{:inner$}call @{dispatch}({}){places}", "", list(bindings))?;
+                writeln!(f, "{:inner$}call @{dispatch}({}){renamed}{places}", "", list(bindings))?;
             }
             Step::Copy { from, to } => writeln!(f, "{:inner$}copy {from} to {to}", "")?,
+            Step::Require(requirement) => writeln!(f, "{:inner$}{requirement}", "")?,
             Step::While { test, flag, body } => {
                 print_block(f, "loop", test, inner)?;
                 print_block(f, &format!("while {flag}"), body, inner)?;

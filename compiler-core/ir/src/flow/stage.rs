@@ -1,17 +1,17 @@
 //! Stages: an iteration space and a scalar body.
 
 use super::Memory;
-use crate::DType;
 use crate::index::{Index, Name, Var};
 use crate::scalar::{Lambda, Scalar, ScalarOp};
 use crate::types::volume;
+use crate::{DType, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stage {
     /// The extents of the parallel axes, whose points are independent. The last is the one to run innermost.
-    pub extents: Vec<u64>,
+    pub extents: Vec<Size>,
     /// The extents of the axes that the stage's kind walks through at each point.
-    pub depth: Vec<u64>,
+    pub depth: Vec<Size>,
     /// For each axis of the dispatch's grid, the parallel axis that it is.
     pub grid: Vec<usize>,
     pub kind: Kind,
@@ -185,17 +185,17 @@ impl Kind {
 
 impl Stage {
     /// A map that does nothing yet.
-    pub fn map(extents: &[u64]) -> Stage {
+    pub fn map(extents: &[Size]) -> Stage {
         let (depth, grid, exprs, stores) = Default::default();
         Stage { extents: extents.to_vec(), depth, grid, kind: Kind::Map, exprs, stores }
     }
 
     /// The extents of all axes.
-    pub fn space(&self) -> Vec<u64> {
+    pub fn space(&self) -> Vec<Size> {
         [&self.extents[..], &self.depth].concat()
     }
 
-    pub fn points(&self) -> u64 {
+    pub fn points(&self) -> Size {
         volume(&self.space())
     }
 
@@ -280,10 +280,14 @@ impl Stage {
 
     /// Replaces each axis by an index over new ones. The caller sets their extents.
     pub fn reindex(&mut self, point: &[Index]) {
-        self.accesses_mut().for_each(|access| access.index = access.index.at(point));
+        self.map_indices(|index| index.at(point));
+    }
+
+    pub fn map_indices(&mut self, new: impl Fn(&Index) -> Index) {
+        self.accesses_mut().for_each(|access| access.index = new(&access.index));
         for expr in &mut self.exprs {
             if let Expr::Index(index, _) = expr {
-                *index = index.at(point);
+                *index = new(index);
             }
         }
     }

@@ -10,11 +10,11 @@ use std::collections::BTreeSet;
 
 use super::{Array, BufferId, Dispatch, Expr, Kind, Memory, Part, Place, Program, Repeat, Stage, Step};
 use crate::index::Name;
-use crate::{DType, Result, ensure};
+use crate::{DType, Result, Size, ensure};
 
 pub fn verify(program: &Program) -> Result<()> {
     for dispatch in &program.dispatches {
-        dispatch.stages.iter().try_for_each(|stage| verify_stage(dispatch, stage))?;
+        dispatch.stages.iter().try_for_each(|stage| verify_in(dispatch, stage))?;
         if let Some(Repeat { test, flag }) = dispatch.repeat {
             let mut stores = dispatch.stages.iter().take(test).flat_map(|stage| &stage.stores);
             let tested = stores.any(|store| store.to.memory == flag) && dispatch.array(flag).dtype == DType::Bool;
@@ -25,11 +25,10 @@ pub fn verify(program: &Program) -> Result<()> {
     program.entries.iter().try_for_each(|steps| verify_steps(program, steps, false))
 }
 
-fn verify_stage(dispatch: &Dispatch, stage: &Stage) -> Result<()> {
-    let space = stage.space();
+fn verify_in(dispatch: &Dispatch, stage: &Stage) -> Result<()> {
     let shared = stage.grid.iter().map(|&axis| stage.extents.get(axis));
     ensure!(shared.eq(dispatch.grid.iter().map(Some)), "a stage does not span the grid");
-    ensure!(!space.contains(&0), "a stage is empty");
+
     for access in stage.accesses() {
         let known = match access.memory {
             Memory::Binding(number) => (number as usize) < dispatch.bindings.len(),
@@ -37,6 +36,13 @@ fn verify_stage(dispatch: &Dispatch, stage: &Stage) -> Result<()> {
         };
         ensure!(known, "there is no {}", access.memory);
     }
+    verify_stage(stage, |memory| dispatch.array(memory).dtype)
+}
+
+/// Checks what a stage must be wherever it stands, given the type of each memory's elements.
+pub fn verify_stage(stage: &Stage, element: impl Fn(Memory) -> DType) -> Result<()> {
+    let space = stage.space();
+    ensure!(!space.contains(&Size::ZERO), "a stage is empty");
     for index in stage.indices() {
         ensure!(
             !index.uses_any(|name| matches!(name, Name::Axis(n) if n as usize >= space.len())),
@@ -49,9 +55,9 @@ fn verify_stage(dispatch: &Dispatch, stage: &Stage) -> Result<()> {
     }
     let roots = [stage.kind.operands(), stage.stored()].concat();
     ensure!(roots.iter().all(|root| root.index() < stage.exprs.len()), "a stage reads a value that it lacks");
-    let dtypes = stage.dtypes(|memory| dispatch.array(memory).dtype)?;
+    let dtypes = stage.dtypes(&element)?;
     for store in &stage.stores {
-        ensure!(dtypes[store.value.index()] == dispatch.array(store.to.memory).dtype, "{} has another type", store.to);
+        ensure!(dtypes[store.value.index()] == element(store.to.memory), "{} has another type", store.to);
     }
     let operands: Vec<DType> = stage.kind.operands().iter().map(|operand| dtypes[operand.index()]).collect();
     match &stage.kind {
@@ -66,7 +72,7 @@ fn verify_stage(dispatch: &Dispatch, stage: &Stage) -> Result<()> {
                 (rank..space.len() as u32).all(|axis| lhs.index.stride(Name::Axis(axis)).is_some()),
                 "{lhs} is not linear"
             );
-            let (element, sum) = (dispatch.array(lhs.memory).dtype, contraction.dtype);
+            let (element, sum) = (element(lhs.memory), contraction.dtype);
             ensure!(
                 element == sum || contraction.parts == 4 || element.bytes() < sum.bytes(),
                 "{lhs} is neither {sum} nor narrower"
@@ -94,12 +100,13 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
     };
     for step in steps {
         match step {
-            Step::Call { dispatch: number, bindings, .. } => {
+            Step::Call { dispatch: number, bindings, renaming, .. } => {
                 ensure!((*number as usize) < program.dispatches.len(), "there is no dispatch @{number}");
                 let dispatch = &program.dispatches[*number as usize];
                 let holds = |(part, binding): (&Part, &Array)| {
-                    array(&part.buffer)
-                        .is_some_and(|all| all.dtype == binding.dtype && part.start + binding.len <= all.len)
+                    array(&part.buffer).is_some_and(|all| {
+                        all.dtype == binding.dtype && (renaming.apply(binding.len) + part.start).is_at_most(all.len)
+                    })
                 };
                 let fit =
                     bindings.len() == dispatch.bindings.len() && bindings.iter().zip(&dispatch.bindings).all(holds);
@@ -118,12 +125,16 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
                 );
                 writable(*to)?;
             }
+            Step::Require(_) => {}
             Step::While { test, flag, body } => {
-                ensure!(array(flag) == Some(Array { dtype: DType::Bool, len: 1 }), "{flag} is not one bool");
+                ensure!(array(flag) == Some(Array { dtype: DType::Bool, len: Size::ONE }), "{flag} is not one bool");
                 [test, body].into_iter().try_for_each(|steps| verify_steps(program, steps, initializer))?;
             }
             Step::Case { selector, branches } => {
-                ensure!(array(selector) == Some(Array { dtype: DType::I32, len: 1 }), "{selector} is not one i32");
+                ensure!(
+                    array(selector) == Some(Array { dtype: DType::I32, len: Size::ONE }),
+                    "{selector} is not one i32"
+                );
                 branches.iter().try_for_each(|steps| verify_steps(program, steps, initializer))?;
             }
         }

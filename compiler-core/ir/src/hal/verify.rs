@@ -4,12 +4,13 @@
 //! - Every slot lies within a pool that its function has.
 //! - A copy joins disjoint slots of one size, and writes only the arena, an output or, at load, the state.
 //! - A branch reads 1 or 4 bytes. Every target is a command or the function's end.
+//! - Only a function's first command writes sizes.
 //! - Only the initializer releases a constant, and no later command reads it.
 //!
-//! What a kernel does within its bindings is the kernel level's concern.
+//! An entry point with open shapes is checked anew for each set of shapes. What a kernel does within its bindings is the kernel level's concern.
 
-use super::{Command, Function, Pool, Program, Slot};
-use crate::{Diagnostic, Port, Result, Signature, ensure};
+use super::{Call, Command, Function, Pool, Program, Slot};
+use crate::{Diagnostic, FixedType, Result, Signature, ensure};
 
 impl Program {
     /// `constants` are the sizes in bytes of the module's constants.
@@ -18,7 +19,25 @@ impl Program {
         ensure!(entries == wanted, "the host program is malformed: it has {entries} entries for {wanted} signatures");
         let mut checker = Checker { program: self, constants: constants.iter().copied().map(Some).collect() };
         checker.function(&self.initializer, None)?;
-        self.entries.iter().zip(signatures).try_for_each(|(entry, signature)| checker.function(entry, Some(signature)))
+        for (entry, signature) in signatures.iter().enumerate() {
+            if let Some(types) = signature.inputs.iter().map(|port| port.fixed()).collect::<Option<Vec<_>>>() {
+                self.call(entry, signature, &Vec::from_iter(types.iter().map(|ty| &ty.shape[..])), constants)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An entry point of a verified program at these shapes, verified itself.
+    pub fn call(&self, entry: usize, signature: &Signature, shapes: &[&[u64]], constants: &[u64]) -> Result<Call> {
+        let call = self.entries[entry].instantiate(signature, shapes)?;
+        let mut checker = Checker { program: self, constants: constants.iter().copied().map(Some).collect() };
+        for command in &self.initializer.commands {
+            if let &Command::Release(constant) = command {
+                checker.constants[constant as usize] = None;
+            }
+        }
+        checker.function(&call.function, Some((&signature.name, &call)))?;
+        Ok(call)
     }
 }
 
@@ -30,17 +49,17 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     /// The initializer is the function with no signature.
-    fn function(&mut self, function: &Function, signature: Option<&Signature>) -> Result<()> {
+    fn function(&mut self, function: &Function, signature: Option<(&str, &Call)>) -> Result<()> {
         for (n, command) in function.commands.iter().enumerate() {
             self.command(command, function, signature).map_err(|error| {
-                let name = signature.map_or("the initializer", |signature| &signature.name);
+                let name = signature.map_or("the initializer", |(name, _)| name);
                 Diagnostic::invalid(format!("the host program is malformed: in command {n} of {name}, {error}"))
             })?;
         }
         Ok(())
     }
 
-    fn command(&mut self, command: &Command, function: &Function, signature: Option<&Signature>) -> Result<()> {
+    fn command(&mut self, command: &Command, function: &Function, signature: Option<(&str, &Call)>) -> Result<()> {
         let check_slot = |slot: &Slot| {
             let size = self.pool_bytes(slot.pool, function, signature);
             ensure!(size.is_some(), "{} does not exist, or was released", slot.pool);
@@ -53,8 +72,12 @@ impl Checker<'_> {
             Ok(())
         };
         match command {
-            Command::Dispatch { kernel, bindings, .. } => {
+            Command::Dispatch { kernel, bindings, tiles, .. } => {
                 ensure!((*kernel as usize) < self.program.kernels.len(), "there is no kernel {kernel}");
+                ensure!(
+                    tiles.or(self.program.kernels[*kernel as usize].tiles).is_some(),
+                    "its count of tiles is missing"
+                );
                 bindings.iter().try_for_each(check_slot)
             }
             Command::Copy { from, to } => {
@@ -75,6 +98,13 @@ impl Checker<'_> {
                 check_slot(on)?;
                 targets.iter().try_for_each(check_target)
             }
+            Command::Write { to, values } => {
+                ensure!(std::ptr::eq(command, &function.commands[0]), "only a first command may write sizes");
+                ensure!(to.pool == Pool::Arena && to.bytes == 4 * values.len() as u64, "{to} cannot take the sizes");
+                check_slot(to)
+            }
+            Command::Require(_) => Err(Diagnostic::invalid("only an entry point may have a requirement")),
+            Command::Fail(_) => Ok(()),
             Command::Jump(target) => check_target(target),
             &Command::Release(constant) => {
                 ensure!(signature.is_none(), "only the initializer may release a constant");
@@ -85,11 +115,11 @@ impl Checker<'_> {
         }
     }
 
-    fn pool_bytes(&self, pool: Pool, function: &Function, signature: Option<&Signature>) -> Option<u64> {
-        let port = |ports: &[Port], n: u32| Some(ports.get(n as usize)?.ty.bytes());
+    fn pool_bytes(&self, pool: Pool, function: &Function, signature: Option<(&str, &Call)>) -> Option<u64> {
+        let port = |types: &[FixedType], n: u32| Some(types.get(n as usize)?.bytes());
         match pool {
-            Pool::Input(n) => port(&signature?.inputs, n),
-            Pool::Output(n) => port(&signature?.outputs, n),
+            Pool::Input(n) => port(&signature?.1.inputs, n),
+            Pool::Output(n) => port(&signature?.1.outputs, n),
             Pool::Constant(n) => *self.constants.get(n as usize)?,
             Pool::State => Some(self.program.state_bytes),
             Pool::Arena => Some(function.arena_bytes),
@@ -102,26 +132,26 @@ mod tests {
     use expect_test::expect;
 
     use super::*;
-    use crate::hal::Kernel;
-    use crate::{DType, TensorType};
+    use crate::hal::{Kernel, Quantity, Template};
+    use crate::{DType, Port};
 
-    fn slot(pool: Pool, offset: u64, bytes: u64) -> Slot {
-        Slot { pool, offset, bytes }
+    fn slot<N: From<u64>>(pool: Pool, offset: u64, bytes: u64) -> Slot<N> {
+        Slot { pool, offset: offset.into(), bytes: bytes.into() }
     }
 
     /// Its initializer moves constant 0 into the state.
-    fn program(commands: Vec<Command>) -> Program {
+    fn program(commands: Vec<Command<Quantity>>) -> Program {
         let pack = Command::Copy { from: slot(Pool::Constant(0), 0, 16), to: slot(Pool::State, 0, 16) };
         Program {
-            kernels: vec![Kernel { name: "map_4".into(), tiles: 1, scratch_bytes: 0, threads: None }],
+            kernels: vec![Kernel { name: "map_4".into(), tiles: Some(1), scratch_bytes: 0, threads: None }],
             state_bytes: 16,
-            initializer: Function { arena_bytes: 0, commands: vec![pack, Command::Release(0)] },
-            entries: vec![Function { arena_bytes: 64, commands }],
+            initializer: Function { arena_bytes: 0, scratch_bytes: 0, commands: vec![pack, Command::Release(0)] },
+            entries: vec![Template { arena_bytes: Quantity(64), commands, ..Template::default() }],
         }
     }
 
     fn verify(program: &Program) -> Result<()> {
-        let ports = vec![Port::new("x".into(), TensorType::new(DType::F32, &[4]))];
+        let ports = vec![Port::new("x".into(), FixedType::new(DType::F32, &[4]))];
         let (inputs, outputs) = (ports.clone(), ports);
         let signature = Signature { name: "main".into(), inputs, outputs, aliases: vec![], positions: vec![] };
         program.verify(&[signature], &[16])
@@ -132,7 +162,12 @@ mod tests {
         let bindings = vec![slot(Pool::State, 0, 16), slot(Pool::Output(0), 0, 16)];
         let program = program(vec![
             Command::Branch { on: slot(Pool::Input(0), 4, 4), targets: vec![1, 3], turns: None },
-            Command::Dispatch { kernel: 0, bindings, origins: vec![crate::Location { line: 3, column: 5 }] },
+            Command::Dispatch {
+                kernel: 0,
+                bindings,
+                origins: vec![crate::Location { line: 3, column: 5 }],
+                tiles: None,
+            },
             Command::Jump(3),
         ]);
         verify(&program).unwrap();
@@ -158,7 +193,7 @@ mod tests {
     fn each_broken_rule_is_named() {
         let arena = slot(Pool::Arena, 0, 16);
         for (command, reason) in [
-            (Command::Dispatch { kernel: 1, bindings: vec![], origins: vec![] }, "no kernel 1"),
+            (Command::Dispatch { kernel: 1, bindings: vec![], origins: vec![], tiles: None }, "no kernel 1"),
             (Command::Copy { from: slot(Pool::Input(0), 4, 16), to: arena }, "outside its pool"),
             (Command::Copy { from: slot(Pool::Arena, u64::MAX, 16), to: arena }, "outside its pool"),
             (Command::Copy { from: slot(Pool::Constant(0), 0, 16), to: arena }, "was released"),
@@ -166,6 +201,7 @@ mod tests {
             (Command::Copy { from: arena, to: slot(Pool::State, 0, 16) }, "read-only"),
             (Command::Branch { on: arena, targets: vec![0], turns: None }, "1 or 4 bytes"),
             (Command::Jump(2), "no command 2"),
+            (Command::Write { to: arena, values: vec![Quantity(1)] }, "cannot take the sizes"),
             (Command::Release(0), "only the initializer"),
         ] {
             let message = verify(&program(vec![command])).unwrap_err().message;

@@ -2,6 +2,9 @@
 //!
 //! An [`Index`] is simplified as it is built, so a reshape followed by its inverse leaves no trace, and a vector's
 //! lanes can be seen to be contiguous by reading off a coefficient.
+//!
+//! Coefficients, divisors and bounds are [`Size`]s. What is said of an index holds in every call in which its space
+//! has a point, so each divisor is then at least 1.
 
 mod map;
 mod simplify;
@@ -12,6 +15,8 @@ use std::fmt;
 use std::ops::{Add, Mul, Sub};
 
 pub use map::{axes, delinearize, linearize, strides};
+
+use crate::Size;
 
 /// What a variable stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,35 +31,35 @@ pub enum Name {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Var {
     pub name: Name,
-    pub min: i64,
-    pub max: i64,
+    pub min: Size,
+    pub max: Size,
 }
 
-/// A part of a sum. A dividend is never negative, and a divisor is at least 2.
+/// A part of a sum. A dividend is never negative, and a divisor is not the constant 1.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Atom {
     Var(Var),
-    Div(Index, i64),
-    Mod(Index, i64),
+    Div(Index, Size),
+    Mod(Index, Size),
 }
 
 /// `constant + Σ coefficient · atom`, with the atoms in order and no coefficient zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Index {
-    terms: Vec<(Atom, i64)>,
-    constant: i64,
+    terms: Vec<(Atom, Size)>,
+    constant: Size,
 }
 
 impl Atom {
     /// The least and greatest value.
-    pub fn range(&self) -> (i64, i64) {
+    pub fn range(&self) -> (Size, Size) {
         match self {
             Atom::Var(var) => (var.min, var.max),
             Atom::Div(dividend, divisor) => {
                 let (min, max) = dividend.range();
-                (min / divisor, max / divisor)
+                (min.whole_part(*divisor), max / divisor)
             }
-            Atom::Mod(_, divisor) => (0, divisor - 1),
+            Atom::Mod(_, divisor) => (Size::ZERO, *divisor - 1),
         }
     }
 
@@ -67,54 +72,70 @@ impl Atom {
 }
 
 impl Index {
-    pub fn constant(value: i64) -> Index {
-        Index { terms: Vec::new(), constant: value }
+    pub fn constant(value: impl Into<Size>) -> Index {
+        Index { terms: Vec::new(), constant: value.into() }
     }
 
     /// The coordinate along an axis of this extent.
-    pub fn axis(axis: usize, extent: u64) -> Index {
-        Index::var(Var { name: Name::Axis(axis as u32), min: 0, max: extent.saturating_sub(1) as i64 })
+    pub fn axis(axis: usize, extent: impl Into<Size>) -> Index {
+        Index::var(Var { name: Name::Axis(axis as u32), min: Size::ZERO, max: extent.into() - 1 })
     }
 
     /// Run-time value `number`, clamped to `min..=max`.
-    pub fn value(number: usize, min: i64, max: i64) -> Index {
-        Index::var(Var { name: Name::Value(number as u32), min, max })
+    pub fn value(number: usize, min: impl Into<Size>, max: impl Into<Size>) -> Index {
+        Index::var(Var { name: Name::Value(number as u32), min: min.into(), max: max.into() })
     }
 
     pub fn var(var: Var) -> Index {
-        if var.min >= var.max { Index::constant(var.min) } else { Index::atom(Atom::Var(var)) }
+        if var.max.is_at_most(var.min) { Index::constant(var.min) } else { Index::atom(Atom::Var(var)) }
     }
 
     fn atom(atom: Atom) -> Index {
-        Index { terms: vec![(atom, 1)], constant: 0 }
+        Index { terms: vec![(atom, Size::ONE)], constant: Size::ZERO }
     }
 
-    pub fn terms(&self) -> &[(Atom, i64)] {
+    pub fn terms(&self) -> &[(Atom, Size)] {
         &self.terms
     }
 
     /// The constant part of the sum.
-    pub fn offset(&self) -> i64 {
+    pub fn offset(&self) -> Size {
         self.constant
     }
 
-    pub fn as_constant(&self) -> Option<i64> {
+    pub fn as_constant(&self) -> Option<Size> {
         self.terms.is_empty().then_some(self.constant)
     }
 
     /// The least and greatest value, or bounds on them.
-    pub fn range(&self) -> (i64, i64) {
+    pub fn range(&self) -> (Size, Size) {
         self.terms.iter().fold((self.constant, self.constant), |(min, max), (atom, coefficient)| {
             let (low, high) = atom.range();
-            let (a, b) = (low.saturating_mul(*coefficient), high.saturating_mul(*coefficient));
-            (min.saturating_add(a.min(b)), max.saturating_add(a.max(b)))
+            let (a, b) = (low * coefficient, high * coefficient);
+            match coefficient {
+                _ if coefficient.is_nonnegative() => (min + a, max + b),
+                _ if coefficient.is_at_most(0) => (min + b, max + a),
+                _ => (min + a.min(b), max + a.max(b)),
+            }
         })
     }
 
     /// Whether the index is certain to lie in `0..extent`.
-    pub fn is_within(&self, extent: u64) -> bool {
+    pub fn is_within(&self, extent: impl Into<Size>) -> bool {
         let (min, max) = self.range();
-        min >= 0 && (max as u64) < extent
+        min.is_nonnegative() && max.is_below(extent)
+    }
+
+    /// Whether it depends on the shapes of the inputs, other than through the ranges of its variables.
+    pub fn is_open(&self) -> bool {
+        let is_open = |(atom, coefficient): &(Atom, Size)| match atom {
+            Atom::Var(var) => {
+                coefficient.is_open()
+                    || (matches!(var.name, Name::Value(_)) && (var.min.is_open() || var.max.is_open()))
+            }
+            Atom::Div(x, by) | Atom::Mod(x, by) => coefficient.is_open() || by.is_open() || x.is_open(),
+        };
+        self.constant.is_open() || self.terms.iter().any(is_open)
     }
 
     /// Every mention of a variable, in order.
@@ -138,9 +159,9 @@ impl Index {
     }
 
     /// How far the index moves with each step of `name`, if that is always the same.
-    pub fn stride(&self, name: Name) -> Option<i64> {
+    pub fn stride(&self, name: Name) -> Option<Size> {
         let mut using = self.terms.iter().filter(|(atom, _)| atom.uses(&|other| other == name));
-        using.try_fold(0, |sum, (atom, coefficient)| matches!(atom, Atom::Var(_)).then(|| sum + coefficient))
+        using.try_fold(Size::ZERO, |sum, (atom, coefficient)| matches!(atom, Atom::Var(_)).then(|| sum + coefficient))
     }
 
     /// The number of atoms, nested ones included.
@@ -154,15 +175,24 @@ impl Index {
 
     /// Replaces every variable, and simplifies.
     pub fn substitute(&self, with: &impl Fn(Var) -> Index) -> Index {
+        self.rebuilt(with, &|size| size)
+    }
+
+    /// Replaces every size, and simplifies.
+    pub fn map_sizes(&self, new: &dyn Fn(Size) -> Size) -> Index {
+        self.rebuilt(&|var| Index::var(Var { min: new(var.min), max: new(var.max), ..var }), new)
+    }
+
+    fn rebuilt(&self, with: &dyn Fn(Var) -> Index, new: &dyn Fn(Size) -> Size) -> Index {
         let parts = self.terms.iter().map(|(atom, coefficient)| {
             let replaced = match atom {
                 Atom::Var(var) => with(*var),
-                Atom::Div(dividend, divisor) => dividend.substitute(with).quotient(*divisor as u64),
-                Atom::Mod(dividend, divisor) => dividend.substitute(with).remainder(*divisor as u64),
+                Atom::Div(dividend, divisor) => dividend.rebuilt(with, new).quotient(new(*divisor)),
+                Atom::Mod(dividend, divisor) => dividend.rebuilt(with, new).remainder(new(*divisor)),
             };
-            replaced * *coefficient
+            replaced * new(*coefficient)
         });
-        parts.sum::<Index>() + self.constant
+        parts.sum::<Index>() + new(self.constant)
     }
 
     /// The index at `point`, which has a coordinate for each axis.
@@ -178,15 +208,15 @@ impl Index {
         self.substitute(&|var| if var.name == name { replacement.clone() } else { Index::var(var) })
     }
 
-    /// The index's value. What `value_of` gives is clamped to the variable's range.
+    /// The index's value, with open sizes at their typical ones. What `value_of` gives is clamped to the variable's range.
     pub fn eval(&self, value_of: &impl Fn(Name) -> i64) -> i64 {
-        self.terms.iter().fold(self.constant, |sum, (atom, coefficient)| {
+        self.terms.iter().fold(self.constant.typical_int(), |sum, (atom, coefficient)| {
             let value = match atom {
-                Atom::Var(var) => value_of(var.name).clamp(var.min, var.max),
-                Atom::Div(dividend, divisor) => dividend.eval(value_of) / divisor,
-                Atom::Mod(dividend, divisor) => dividend.eval(value_of) % divisor,
+                Atom::Var(var) => value_of(var.name).min(var.max.typical_int()).max(var.min.typical_int()),
+                Atom::Div(dividend, divisor) => dividend.eval(value_of) / divisor.typical() as i64,
+                Atom::Mod(dividend, divisor) => dividend.eval(value_of) % divisor.typical() as i64,
             };
-            sum + value * coefficient
+            sum + value * coefficient.typical_int()
         })
     }
 }
@@ -198,10 +228,10 @@ impl Add for Index {
     }
 }
 
-impl Add<i64> for Index {
+impl<T: Into<Size>> Add<T> for Index {
     type Output = Index;
-    fn add(self, constant: i64) -> Index {
-        Index { constant: self.constant.saturating_add(constant), ..self }
+    fn add(self, constant: T) -> Index {
+        Index { constant: self.constant + constant, ..self }
     }
 }
 
@@ -212,32 +242,40 @@ impl Sub for Index {
     }
 }
 
-impl Mul<i64> for Index {
+impl<T: Into<Size>> Mul<T> for Index {
     type Output = Index;
-    fn mul(mut self, factor: i64) -> Index {
+    fn mul(mut self, factor: T) -> Index {
+        let factor = factor.into();
         if factor == 0 {
             return Index::default();
         }
-        self.terms.iter_mut().for_each(|(_, coefficient)| *coefficient = coefficient.saturating_mul(factor));
-        Index { constant: self.constant.saturating_mul(factor), ..self }
+        self.terms.iter_mut().for_each(|(_, coefficient)| *coefficient *= factor);
+        Index { constant: self.constant * factor, ..self }
     }
 }
 
 /// As in `2*i0 + (i1 + 1)/4 + i1%4 + v0{0..9} - 3`. An axis's range goes without saying.
 impl fmt::Display for Index {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let sign = |value: i64, first: bool| [[" + ", " - "], ["", "-"]][usize::from(first)][usize::from(value < 0)];
+        let signed = |value: Size, first: bool| {
+            let negative = value.as_int().is_some_and(i64::is_negative);
+            (
+                [[" + ", " - "], ["", "-"]][usize::from(first)][usize::from(negative)],
+                if negative { -value } else { value },
+            )
+        };
         for (position, (atom, coefficient)) in self.terms.iter().enumerate() {
-            let sign = sign(*coefficient, position == 0);
-            match (atom, coefficient.unsigned_abs()) {
-                (Atom::Var(_), 1) => write!(f, "{sign}{atom}")?,
-                (Atom::Var(_), factor) => write!(f, "{sign}{factor}*{atom}")?,
-                (_, 1) if sign != "-" => write!(f, "{sign}{atom}")?,
-                (_, factor) => write!(f, "{sign}{factor}*({atom})")?,
+            let (sign, factor) = signed(*coefficient, position == 0);
+            match atom {
+                Atom::Var(_) if factor == 1 => write!(f, "{sign}{atom}")?,
+                Atom::Var(_) => write!(f, "{sign}{factor}*{atom}")?,
+                _ if factor == 1 && sign != "-" => write!(f, "{sign}{atom}")?,
+                _ => write!(f, "{sign}{factor}*({atom})")?,
             }
         }
         if self.constant != 0 || self.terms.is_empty() {
-            write!(f, "{}{}", sign(self.constant, self.terms.is_empty()), self.constant.unsigned_abs())?;
+            let (sign, magnitude) = signed(self.constant, self.terms.is_empty());
+            write!(f, "{sign}{magnitude}")?;
         }
         Ok(())
     }

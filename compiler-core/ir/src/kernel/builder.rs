@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::{Address, Array, Expr, Kernel, Memory, Statement, Type, Value, Variable};
-use crate::DType;
 use crate::index::{Atom, Index, Name};
 use crate::machine::MatrixUnit;
 use crate::scalar::{Scalar, ScalarOp};
+use crate::{DType, Size};
 
 /// One of the blocks that are open, counted from the kernel's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,20 +32,28 @@ pub struct Builder {
     open: Vec<Block>,
     /// For each value, the level at which it is made, and what it is if constant.
     facts: Vec<(usize, Option<Scalar>)>,
+    /// Whether a 64-bit product is quicker than a 32-bit quotient, as it is on a CPU.
+    pub wide_products: bool,
 }
 
 impl Builder {
     pub fn new(index: DType, bindings: Vec<Array>) -> Builder {
-        let (name, threads, locals, types, variables, body) = Default::default();
-        let kernel = Kernel { name, tiles: 1, threads, index, bindings, locals, types, variables, body };
-        Builder { kernel, open: vec![Block::default()], facts: Vec::new() }
+        let (name, threads, sizes, locals, types, variables, body) = Default::default();
+        let kernel = Kernel { name, tiles: Size::ONE, threads, index, bindings, sizes, locals, types, variables, body };
+        Builder { kernel, open: vec![Block::default()], facts: Vec::new(), wide_products: false }
     }
 
     /// Drops the values that nothing reads.
-    pub fn finish(mut self, name: String, tiles: u64) -> Kernel {
+    pub fn finish(mut self, name: String, tiles: impl Into<Size>) -> Kernel {
         let mut body = self.open.swap_remove(0).statements;
         prune(&mut body, &mut vec![false; self.facts.len()]);
-        Kernel { name, tiles, body, ..self.kernel }
+        let offsets: Vec<Size> = (0..self.kernel.locals.len()).map(|number| self.kernel.local_offset(number)).collect();
+        // Only the checking evaluator reads the lengths.
+        let lengths: Vec<Size> = self.kernel.locals.iter().map(|local| local.len).collect();
+        offsets.into_iter().chain(lengths).filter(|size| size.is_open()).for_each(|size| _ = self.list(size));
+        let count = self.kernel.sizes.len();
+        self.kernel.bindings.extend((count > 0).then(|| Array::new(DType::I32, count)));
+        Kernel { name, tiles: tiles.into(), body, ..self.kernel }
     }
 
     pub fn ty(&self, value: Value) -> Type {
@@ -94,11 +102,15 @@ impl Builder {
     }
 
     fn pure(&mut self, expr: Expr, ty: Type) -> Value {
+        let floor = if expr.operands().is_empty() { 0 } else { self.open[self.level().0].work_floor };
+        self.shared(expr, ty, floor)
+    }
+
+    fn shared(&mut self, expr: Expr, ty: Type, floor: usize) -> Value {
         let key = (expr, ty);
         if let Some(&value) = self.open.iter().rev().find_map(|block| block.shared.get(&key)) {
             return value;
         }
-        let floor = if key.0.operands().is_empty() { 0 } else { self.open[self.level().0].work_floor };
         let value = self.place(key.0.clone(), ty, floor);
         self.open[self.facts[value.0 as usize].0].shared.insert(key, value);
         value
@@ -113,7 +125,29 @@ impl Builder {
         self.constant(Scalar::int(self.kernel.index, value.into()))
     }
 
-    pub fn tile_number(&mut self, tiles: u64) -> Index {
+    /// A size, in the index type. An open one is read once, at the start, from the kernel's list.
+    pub fn size(&mut self, size: Size) -> Value {
+        if let Size::Fixed(value) = size {
+            return self.int(value);
+        }
+        let (memory, offset) = (Memory::Binding(self.kernel.bindings.len() as u32), self.list(size));
+        let address = Address { memory, index: self.int(0), offset };
+        let listed = self.shared(Expr::Load(address), Type { dtype: DType::I32, lanes: 1 }, 0);
+        let ty = Type { dtype: self.kernel.index, lanes: 1 };
+        if ty.dtype == DType::I32 {
+            listed
+        } else {
+            self.shared(Expr::Apply(ScalarOp::Convert(ty.dtype), vec![listed]), ty, 0)
+        }
+    }
+
+    fn list(&mut self, size: Size) -> u64 {
+        let sizes = &mut self.kernel.sizes;
+        sizes.extend((!sizes.contains(&size)).then_some(size));
+        sizes.iter().position(|&listed| listed == size).unwrap_or_default() as u64
+    }
+
+    pub fn tile_number(&mut self, tiles: impl Into<Size>) -> Index {
         variable(self.pure(Expr::TileNumber, Type { dtype: self.kernel.index, lanes: 1 }), tiles)
     }
 
@@ -203,12 +237,12 @@ impl Builder {
     pub fn index(&mut self, index: &Index) -> Value {
         let mut terms: Vec<Value> = Vec::new();
         for (atom, coefficient) in index.terms() {
-            let operands = [self.atom(atom), self.int(*coefficient)];
+            let operands = [self.atom(atom), self.size(*coefficient)];
             terms.push(self.apply(ScalarOp::Mul, &operands));
         }
         // Outer and scalar terms come first, so that their partial sums leave the inner loops.
         terms.sort_by_key(|&term| (self.ty(term).lanes > 1, self.facts[term.0 as usize].0));
-        let start = self.int(index.offset());
+        let start = self.size(index.offset());
         terms.into_iter().fold(start, |sum, term| self.apply(ScalarOp::Add, &[term, sum]))
     }
 
@@ -219,12 +253,19 @@ impl Builder {
                 Name::Value(number) => return Value(number),
                 Name::Axis(axis) => panic!("axis {axis} has no loop"),
             },
-            Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) => (dividend, *divisor as u64),
+            Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) => (dividend, *divisor),
         };
         let (x, index) = (self.index(dividend), self.kernel.index);
         let quotient = matches!(atom, Atom::Div(..));
+        let Some(divisor) = divisor.fixed() else {
+            let whole = self.open_quotient(x, divisor);
+            let operands = [whole, self.size(-divisor)];
+            let taken = self.apply(Mul, &operands);
+            return if quotient { whole } else { self.apply(Add, &[x, taken]) };
+        };
         // Narrow unsigned division by a constant is a multiply and a shift, in vectors too.
-        let narrow = if dividend.is_within(1 << 32) { DType::U32 } else { index.unsigned() };
+        let narrow =
+            if dividend.is_within(1u64 << 32) || dividend.range().1.is_open() { DType::U32 } else { index.unsigned() };
         let (op, dtype, by) = match (divisor.is_power_of_two(), quotient) {
             (true, true) => (ShrLogical, index, divisor.ilog2().into()),
             (true, false) => (And, index, divisor - 1),
@@ -236,10 +277,37 @@ impl Builder {
         self.apply(Convert(index), &[result])
     }
 
+    /// A position in an open space is under 2^31, so `x / d` is `x * m >> s`, where `2^(s - 31)` is the first power of
+    /// two from `d` on, and `m` is `2^s / d` rounded up.
+    fn open_quotient(&mut self, x: Value, divisor: Size) -> Value {
+        use ScalarOp::*;
+        // What is divided outside every loop does not repay finding `m`.
+        let multiplies = self.wide_products && self.facts[x.0 as usize].0 > 0;
+        let dtype = if multiplies { DType::U64 } else { DType::U32 };
+        let (level, divisor) = (self.level().0, self.size(divisor.max(1)));
+        let floor = std::mem::take(&mut self.open[level].work_floor);
+        let mut divisor = self.apply(Convert(dtype), &[divisor]);
+        let mut shift = None;
+        if multiplies {
+            let [one, bits] = [1, 64 + 31].map(|value| self.constant(Scalar::int(dtype, value)));
+            let less = self.apply(Sub, &[divisor, one]);
+            let zeros = self.apply(Clz, &[less]);
+            let count = *shift.insert(self.apply(Sub, &[bits, zeros]));
+            let power = self.apply(Shl, &[one, count]);
+            let rounded = self.apply(Add, &[power, less]);
+            divisor = self.apply(Div, &[rounded, divisor]);
+        }
+        self.open[level].work_floor = floor;
+        let x = self.apply(Convert(dtype), &[x]);
+        let result = self.apply(if multiplies { Mul } else { Div }, &[x, divisor]);
+        let result = shift.map_or(result, |shift| self.apply(ShrLogical, &[result, shift]));
+        self.apply(Convert(self.kernel.index), &[result])
+    }
+
     /// The address of element `index`. Addresses that differ by a constant share their arithmetic.
     pub fn address(&mut self, memory: Memory, index: &Index) -> Address {
-        let moving = index.clone() + -index.offset();
-        let offset = if moving.range().0 < 0 { 0 } else { index.offset().max(0) };
+        let number = index.offset().terms().pop().filter(|term| term.0.is_empty()).map_or(0, |term| term.1.max(0));
+        let offset = if (index.clone() + -number).range().0.is_nonnegative() { number } else { 0 };
         Address { memory, index: self.index(&(index.clone() + -offset)), offset: offset as u64 }
     }
 
@@ -290,18 +358,18 @@ impl Builder {
     /// Runs `body` for each index in `0..count`.
     pub fn repeat(&mut self, count: &Index, body: impl FnOnce(&mut Builder, Index)) {
         let (least, most) = count.range();
-        match (least, most) {
-            (_, ..=0) => {}
-            (1, 1) => body(self, Index::constant(0)),
-            _ => {
-                let count = self.index(count);
-                self.enter(false, least < 1);
-                let counter = self.value(self.ty(count), self.level().0, None);
-                body(self, variable(counter, most as u64));
-                let body = self.leave();
-                self.push(Statement::For { counter, count, body });
-            }
+        if most.is_at_most(0) {
+            return;
         }
+        if least == 1 && most == 1 {
+            return body(self, Index::constant(0));
+        }
+        let (count, runs) = (self.index(count), Size::ONE.is_at_most(least));
+        self.enter(false, !runs);
+        let counter = self.value(self.ty(count), self.level().0, None);
+        body(self, variable(counter, most));
+        let body = self.leave();
+        self.push(Statement::For { counter, count, body });
     }
 
     pub fn repeat_while(&mut self, test: impl FnOnce(&mut Builder) -> Value, body: impl FnOnce(&mut Builder)) {
@@ -327,8 +395,8 @@ impl Builder {
     }
 }
 
-fn variable(value: Value, extent: u64) -> Index {
-    Index::value(value.0 as usize, 0, extent as i64 - 1)
+fn variable(value: Value, extent: impl Into<Size>) -> Index {
+    Index::value(value.0 as usize, 0, extent.into() - 1)
 }
 
 fn prune(block: &mut Vec<Statement>, needed: &mut [bool]) {
@@ -351,9 +419,15 @@ fn prune(block: &mut Vec<Statement>, needed: &mut [bool]) {
                 prune(test, needed);
                 Vec::new()
             }
-            Statement::Pack(pack) => vec![pack.panel.index, pack.from.index],
+            Statement::Pack(pack) => vec![pack.panel.index, pack.from.index, pack.steps.count, pack.steps.stride],
             Statement::Tile(_, tile) => {
-                tile.addresses().map(|address| address.index).chain([tile.accumulate]).collect()
+                let runs = tile.depth.iter().flat_map(|run| [run.count, run.stride]);
+                tile.addresses()
+                    .map(|address| address.index)
+                    .chain([tile.accumulate])
+                    .chain(runs)
+                    .chain(tile.prefetch.map(|(_, stride)| stride))
+                    .collect()
             }
         };
         reads.into_iter().for_each(|value| needed[value.0 as usize] = true);

@@ -19,10 +19,10 @@ pub use builder::{Builder, Level};
 use serde::{Deserialize, Serialize};
 pub use verify::verify;
 
-use crate::DType;
 use crate::hal::ALIGNMENT;
 use crate::machine::MatrixUnit;
 use crate::scalar::{Scalar, ScalarOp};
+use crate::{DType, Size};
 
 /// The most lanes of a vector. Any count up to it may occur: a back end splits wide vectors and pads ragged ones.
 pub const MAX_LANES: u64 = 128;
@@ -33,13 +33,15 @@ pub const REGISTER_LOCAL_BYTES: u64 = 64;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
-    pub tiles: u64,
+    pub tiles: Size,
     /// On a GPU, how many threads run each tile.
     pub threads: Option<u64>,
     /// The type of counters and addresses: `I32` or `I64`.
     pub index: DType,
     /// No binding that is written overlaps another.
     pub bindings: Vec<Array>,
+    /// If there are any, the last binding is an array of `I32` in which the host has put their values.
+    pub sizes: Vec<Size>,
     /// Private to a tile, which finds anything in them.
     pub locals: Vec<Array>,
     /// The type of each value.
@@ -52,11 +54,15 @@ pub struct Kernel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Array {
     pub dtype: DType,
-    pub len: u64,
+    pub len: Size,
 }
 
 impl Array {
-    pub fn bytes(self) -> u64 {
+    pub fn new(dtype: DType, len: impl Into<Size>) -> Array {
+        Array { dtype, len: len.into() }
+    }
+
+    pub fn bytes(self) -> Size {
         self.len * self.dtype.bytes()
     }
 }
@@ -65,6 +71,14 @@ impl Array {
 pub enum Memory {
     Binding(u32),
     Local(u32),
+}
+
+/// An offset in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Fixed(u64),
+    /// This one of the kernel's sizes.
+    Listed(usize),
 }
 
 /// A scalar has one lane.
@@ -177,11 +191,10 @@ pub struct Tile {
     pub lanes: u64,
     /// The outer and the inner loop.
     pub depth: [Run; 2],
-    /// Step `k` prefetches the element `k` strides past the address.
-    pub prefetch: Option<(Address, u64)>,
+    /// Step `k` prefetches the element `k` strides past the address. The stride is not 0.
+    pub prefetch: Option<(Address, Value)>,
 }
 
-/// `count` steps along a row of A, of `stride` elements each.
 /// What a tile routine multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Factors {
@@ -201,10 +214,11 @@ pub struct Pack {
     pub steps: Run,
 }
 
+/// `count` steps, at least one, of `stride` elements each. Both have the index type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
-    pub count: u64,
-    pub stride: i64,
+    pub count: Value,
+    pub stride: Value,
 }
 
 /// Whether a back end must be able to apply `op` to `dtype`.
@@ -257,13 +271,26 @@ impl Kernel {
         found
     }
 
-    /// Where local `number` starts in a thread's scratch, in bytes.
-    pub fn local_offset(&self, number: usize) -> u64 {
-        self.locals[..number].iter().map(|local| local.bytes().next_multiple_of(ALIGNMENT)).sum()
+    /// Where local `number` starts in a thread's scratch, in bytes. Those of fixed length come first.
+    pub fn local_offset(&self, number: usize) -> Size {
+        let place = |number: usize| (self.locals[number].len.is_open(), number);
+        self.room((0..self.locals.len()).filter(|&other| place(other) < place(number)))
     }
 
-    pub fn scratch_bytes(&self) -> u64 {
-        self.local_offset(self.locals.len())
+    /// The same, as a back end finds it.
+    pub fn local_start(&self, number: usize) -> Start {
+        let offset = self.local_offset(number);
+        let listed =
+            || Start::Listed(self.sizes.iter().position(|&size| size == offset).expect("the builder lists it"));
+        offset.fixed().map_or_else(listed, Start::Fixed)
+    }
+
+    pub fn scratch_bytes(&self) -> Size {
+        self.room(0..self.locals.len())
+    }
+
+    fn room(&self, locals: impl Iterator<Item = usize>) -> Size {
+        locals.map(|number| self.locals[number].bytes().next_multiple_of(ALIGNMENT)).sum()
     }
 }
 

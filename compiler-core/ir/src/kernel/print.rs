@@ -10,6 +10,9 @@ impl Display for Kernel {
         let bindings = self.bindings.iter().enumerate().map(|(number, array)| format!("b{number}: {array}"));
         let threads = self.threads.map(|threads| format!(" threads {threads}")).unwrap_or_default();
         writeln!(f, "kernel {}({}) tiles {}{threads} {{", self.name, list(bindings), self.tiles)?;
+        if !self.sizes.is_empty() {
+            writeln!(f, "  sizes {}", list(&self.sizes))?;
+        }
         self.locals.iter().enumerate().try_for_each(|(number, array)| writeln!(f, "  local l{number}: {array}"))?;
         self.print_block(f, &self.body, 2)?;
         writeln!(f, "}}")

@@ -1,6 +1,6 @@
 //! The kernel level's invariants: values are in scope, types agree, and every op is primitive.
 
-use super::{Address, Expr, Kernel, MAX_LANES, Statement, Type, Value, is_primitive};
+use super::{Address, Expr, Kernel, MAX_LANES, Run, Statement, Type, Value, is_primitive};
 use crate::machine::MatrixUnit;
 use crate::scalar::ScalarOp;
 use crate::{DType, Result, ensure};
@@ -39,6 +39,10 @@ impl Scopes<'_> {
     fn element(&self, address: Address, lanes: u64) -> Result<DType> {
         self.expect(address.index, self.index(lanes))?;
         Ok(self.kernel.array(address.memory).dtype)
+    }
+
+    fn run(&self, run: Run) -> Result<()> {
+        [run.count, run.stride].into_iter().try_for_each(|value| self.expect(value, self.index(1)))
     }
 
     fn define(&mut self, value: Value) {
@@ -92,6 +96,7 @@ impl Scopes<'_> {
                 Ok(())
             }
             Statement::Pack(pack) => {
+                self.run(pack.steps)?;
                 let sizes = [self.element(pack.panel, 1)?, self.element(pack.from, 1)?].map(DType::bytes);
                 ensure!(
                     sizes == [4; 2] && pack.columns <= pack.width && pack.width < 128,
@@ -102,6 +107,7 @@ impl Scopes<'_> {
             Statement::Tile(_, tile) => {
                 ensure!(!tile.rows.is_empty() && tile.columns <= tile.panel_stride, "the tile has no valid shape");
                 tile.addresses().try_for_each(|address| self.element(address, 1).map(drop))?;
+                tile.depth.into_iter().try_for_each(|run| self.run(run))?;
                 self.expect(tile.accumulate, FLAG)
             }
         }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::known::{Fraction, constant_of};
 use super::verify::{check_depth, check_size, infer};
-use super::{Block, ConstantId, Function, Node, Op, Program, Value};
+use super::{Block, ConstantId, Function, Node, Op, Program, Requirement, Value};
 use crate::scalar::{Lambda, Scalar, Term};
-use crate::{Constant, ConstantData, DType, Diagnostic, Location, Port, Result, Signature, TensorType, ensure};
+use crate::size::{Factor, Symbol};
+use crate::{Constant, ConstantData, DType, Diagnostic, Location, Port, Result, Signature, Size, TensorType, ensure};
 
 /// Builds the functions of one program, one after another. After an error it may go on with the same function.
 pub struct Builder {
@@ -15,9 +17,18 @@ pub struct Builder {
     /// For each value that a node makes: the node's block among those open, and its position there.
     makers: Vec<Option<(usize, usize)>>,
     /// The open blocks, outermost first.
-    open: Vec<Block>,
+    pub(super) open: Vec<Block>,
     /// The results of the visible nodes.
     shared: BTreeMap<(Op, Vec<Value>), Vec<Value>>,
+    /// Those of the function's inputs, and the values that its requirements give to factors.
+    pub(super) symbols: Vec<Symbol>,
+    pub(super) solved: BTreeMap<&'static Factor, Size>,
+    /// What was solved when each nested block was entered. The block's own equations hold only within it.
+    solved_outside: Vec<BTreeMap<&'static Factor, Size>>,
+    /// The elements of the small tensors that were computed from sizes.
+    pub(super) followed: BTreeMap<Value, Vec<Fraction>>,
+    /// What a new requirement's message starts with, such as the name of a node.
+    pub subject: String,
     /// Given to new nodes and to errors.
     pub location: Location,
 }
@@ -31,6 +42,11 @@ impl Default for Builder {
             makers: Vec::new(),
             open: vec![Block::default()],
             shared: BTreeMap::new(),
+            symbols: Vec::new(),
+            solved: BTreeMap::new(),
+            solved_outside: Vec::new(),
+            followed: BTreeMap::new(),
+            subject: String::new(),
             location: Location::default(),
         }
     }
@@ -49,7 +65,7 @@ impl Builder {
         self.ty(value).dtype
     }
 
-    pub fn shape(&self, value: Value) -> Vec<u64> {
+    pub fn shape(&self, value: Value) -> Vec<Size> {
         self.ty(value).shape.clone()
     }
 
@@ -73,7 +89,7 @@ impl Builder {
         Value(self.types.len() as u32 - 1)
     }
 
-    fn innermost(&mut self) -> &mut Block {
+    pub(super) fn innermost(&mut self) -> &mut Block {
         self.open.last_mut().expect("the function's body is always open")
     }
 
@@ -91,7 +107,7 @@ impl Builder {
             ensure!(bytes.len() as u64 == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), bytes.len());
             let size = ty.dtype.bytes() as usize;
             if !bytes.is_empty() && bytes[size..] == bytes[..bytes.len() - size] {
-                return self.splat(Scalar::read(ty.dtype, bytes, 0), &ty.shape);
+                return self.splat(Scalar::read(ty.dtype, bytes, 0), &Size::all(&ty.shape));
             }
         }
         if let (DType::Bool, ConstantData::Bytes(bytes)) = (constant.ty.dtype, &mut constant.data) {
@@ -108,9 +124,14 @@ impl Builder {
 
     /// Adds any op, and gives its results: those of a new node, or simpler or earlier values that equal them.
     pub fn op(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
+        let operands = &self.conformed(&op, operands)?[..];
         let types = infer(&op, operands, &self.types, &self.program.constants).map_err(|e| e.at(self.location))?;
         if let Some(values) = self.fold(&op, operands, &types)? {
             return Ok(values);
+        }
+        let sizes = types.first().and_then(|ty| self.follow(&op, operands, ty));
+        if let Some(constant) = sizes.as_ref().and_then(|sizes| constant_of(sizes, types[0].fixed()?)) {
+            return Ok(vec![self.constant(constant)?]);
         }
         let key = op.blocks().is_empty().then(|| (op.clone(), operands.to_vec()));
         if let Some(values) = key.as_ref().and_then(|key| self.shared.get(key)) {
@@ -119,6 +140,7 @@ impl Builder {
         let maker = Some((self.open.len() - 1, self.innermost().nodes.len()));
         let results: Vec<Value> = types.into_iter().map(|ty| self.value(ty, maker)).collect();
         self.shared.extend(key.map(|key| (key, results.clone())));
+        self.followed.extend(sizes.map(|sizes| (results[0], sizes)));
         let node = Node { op, operands: operands.to_vec(), results: results.clone(), location: self.location };
         self.innermost().nodes.push(node);
         Ok(results)
@@ -134,6 +156,7 @@ impl Builder {
         check_depth(self.open.len())?;
         params.iter().try_for_each(|ty| check_size(&ty.shape))?;
         self.open.push(Block::default());
+        self.solved_outside.push(self.solved.clone());
         params.iter().map(|ty| self.param(ty.clone())).collect()
     }
 
@@ -141,6 +164,7 @@ impl Builder {
     pub fn leave(&mut self, results: Vec<Value>) -> Block {
         assert!(self.open.len() > 1, "no nested block is open");
         let block = self.open.pop().unwrap_or_default();
+        self.solved = self.solved_outside.pop().unwrap_or_default();
         for node in block.nodes.iter().filter(|node| node.op.blocks().is_empty()) {
             self.shared.remove(&(node.op.clone(), node.operands.clone()));
         }
@@ -215,23 +239,56 @@ impl Builder {
         aliases: Vec<(u32, u32)>,
     ) {
         assert!(self.open.len() == 1, "a nested block is still open");
-        let mut body = std::mem::take(self.innermost());
-        body.results = outputs.iter().map(|&(_, value)| value).collect();
-        prune(&mut body, &mut BTreeSet::new());
-        let port = |(name, value): (String, Value)| Port::new(name, self.ty(value).clone());
-        let signature = Signature {
+        let (names, results): (Vec<String>, Vec<Value>) = outputs.into_iter().unzip();
+        let solver = Builder { solved: std::mem::take(&mut self.solved), ..Builder::default() };
+        let (mut types, mut body) = self.take_body(results);
+        let mut function = Function { signature: Signature::default(), symbols: self.symbols.clone(), types, body };
+        if !solver.solved.is_empty() {
+            // The first form is right too, and only slower, so it stands if the simpler sizes do not fit some op.
+            self.subject.clear();
+            let results = self.replay(&function, &|size| solver.known(size));
+            (types, body) = self.take_body(results.clone().unwrap_or_default());
+            if results.is_ok() {
+                function = Function { types, body, ..function };
+            }
+        }
+        let ty = |value: &Value| function.ty(*value).clone();
+        let inputs = inputs.into_iter().zip(&function.body.params).enumerate();
+        function.signature = Signature {
             name: name.to_owned(),
-            inputs: inputs.into_iter().zip(body.params.iter().copied()).map(port).collect(),
-            outputs: outputs.into_iter().map(port).collect(),
+            inputs: inputs.map(|(number, (name, value))| Port::input(name, ty(value), number, &self.symbols)).collect(),
+            outputs: names
+                .into_iter()
+                .zip(&function.body.results)
+                .map(|(name, value)| Port::new(name, ty(value)))
+                .collect(),
             aliases,
             positions: Vec::new(),
         };
-        let mut function = Function { signature, types: Vec::new(), body };
-        renumber(&mut function.body, &self.types, &mut vec![Value(0); self.types.len()], &mut function.types);
         self.program.functions.push(function);
+        self.symbols.clear();
+    }
+
+    /// Forgets the current function, so that it can be built in another way.
+    pub fn abandon_function(&mut self) {
+        *self = Builder {
+            program: std::mem::take(&mut self.program),
+            constant_ids: std::mem::take(&mut self.constant_ids),
+            ..Builder::default()
+        };
+    }
+
+    /// The function so far, without what its results do not need, and the types of its values.
+    fn take_body(&mut self, results: Vec<Value>) -> (Vec<TensorType>, Block) {
+        let (mut types, mut body) = (Vec::new(), Block { results, ..std::mem::take(self.innermost()) });
+        prune(&mut body, &mut BTreeSet::new());
+        renumber(&mut body, &self.types, &mut vec![Value(0); self.types.len()], &mut types);
         self.types.clear();
         self.makers.clear();
         self.shared.clear();
+        self.solved.clear();
+        self.followed.clear();
+        (types, body)
     }
 
     /// The program, with only the constants that it uses, in the order of their first use.
@@ -261,6 +318,7 @@ impl Builder {
 
 /// Drops the nodes that nothing needs, and adds to `needed` what the rest use.
 fn prune(block: &mut Block, needed: &mut BTreeSet<Value>) {
+    block.requirements = Requirement::distinct(std::mem::take(&mut block.requirements));
     needed.extend(&block.results);
     block.nodes.reverse();
     block.nodes.retain_mut(|node| {

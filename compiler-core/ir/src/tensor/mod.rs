@@ -1,4 +1,4 @@
-//! The tensor level: SSA over statically shaped tensors, the same for every target.
+//! The tensor level: SSA over tensors whose extents are [`Size`]s, the same for every target.
 //!
 //! The set of ops is small because index maps do the rearranging. Broadcast, transpose, reshape, slice, reverse,
 //! sliding windows, dynamic slice and gather are all one [`Op::View`]; matrix products and convolutions are both one
@@ -9,8 +9,12 @@
 
 mod builder;
 mod fold;
+mod known;
+mod open;
 mod parse;
 mod print;
+mod replay;
+mod require;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -18,13 +22,15 @@ mod verify;
 
 pub use builder::Builder;
 pub use parse::parse;
+pub use require::{Relation, Requirement};
 pub use shapes::distinct;
 pub use verify::{check_depth, check_size, verify};
 
 use crate::index::Index;
 use crate::scalar::{Lambda, Scalar, ScalarOp};
+use crate::size::Symbol;
 pub use crate::text::MAX_DEPTH;
-use crate::{Constant, Location, Signature, TensorType};
+use crate::{Constant, Location, Signature, Size, TensorType};
 
 /// The most axes of a tensor or an iteration space.
 pub const MAX_RANK: usize = 64;
@@ -39,6 +45,8 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub signature: Signature,
+    /// One for each open axis of an input.
+    pub symbols: Vec<Symbol>,
     /// The type of each value.
     pub types: Vec<TensorType>,
     pub body: Block,
@@ -66,6 +74,8 @@ pub struct ConstantId(pub u32);
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block {
     pub params: Vec<Value>,
+    /// What the nodes take for granted. [`Function::requirements`] adds what they imply.
+    pub requirements: Vec<Requirement>,
     pub nodes: Vec<Node>,
     pub results: Vec<Value>,
 }
@@ -83,7 +93,7 @@ pub enum Op {
     /// Every element is `value`.
     Splat {
         value: Scalar,
-        shape: Vec<u64>,
+        shape: Vec<Size>,
     },
     Constant(ConstantId),
     /// Every element is `index` at its position, converted.
@@ -97,7 +107,7 @@ pub enum Op {
     /// The map stays inside the source.
     View {
         map: Vec<Index>,
-        shape: Vec<u64>,
+        shape: Vec<Size>,
     },
     /// `(source, fill)`, where `fill` has rank 0.
     Pad(Vec<Padding>),
@@ -121,7 +131,7 @@ pub enum Op {
     Contract {
         lhs: Vec<Index>,
         rhs: Vec<Index>,
-        depth: Vec<u64>,
+        depth: Vec<Size>,
         ty: TensorType,
     },
     /// `(targets..., updates..., starts...)`: for each position `p` of the updates, in row-major order, the elements
@@ -150,21 +160,45 @@ pub enum Op {
 /// The padding of one axis. Negative edges crop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Padding {
-    pub low: i64,
-    pub high: i64,
+    pub low: Size,
+    pub high: Size,
     /// Between each two elements.
     pub interior: u64,
 }
 
 impl Padding {
     /// The extent after padding, which may be negative if the edges crop too much.
-    pub fn apply(self, extent: u64) -> i128 {
-        let spread = i128::from(extent) + i128::from(extent.saturating_sub(1)) * i128::from(self.interior);
-        spread + i128::from(self.low) + i128::from(self.high)
+    pub fn apply(self, extent: Size) -> Size {
+        let gaps = if self.interior == 0 { Size::ZERO } else { (extent - 1).max(0) * self.interior };
+        extent + gaps + self.low + self.high
     }
 }
 
 impl Op {
+    /// Replaces each of its own sizes, but not those within its blocks.
+    pub fn map_sizes(&mut self, new: &dyn Fn(Size) -> Size) {
+        let sizes = |sizes: &mut [Size]| sizes.iter_mut().for_each(|size| *size = new(*size));
+        let indices = |map: &mut [Index]| map.iter_mut().for_each(|index| *index = index.map_sizes(new));
+        match self {
+            Op::Splat { shape, .. } => sizes(shape),
+            Op::Iota { index, ty } => {
+                indices(std::slice::from_mut(index));
+                sizes(&mut ty.shape);
+            }
+            Op::View { map, shape } => {
+                indices(map);
+                sizes(shape);
+            }
+            Op::Pad(padding) => padding.iter_mut().for_each(|pad| (pad.low, pad.high) = (new(pad.low), new(pad.high))),
+            Op::Contract { lhs, rhs, depth, ty } => {
+                [lhs, rhs].into_iter().for_each(|map| indices(map));
+                [depth, &mut ty.shape].into_iter().for_each(|extents| sizes(extents));
+            }
+            Op::Scatter { map, .. } => indices(map),
+            _ => {}
+        }
+    }
+
     pub fn blocks(&self) -> Vec<&Block> {
         match self {
             Op::While { condition, body } => vec![condition, body],

@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use super::verify::check_size;
 use super::{Block, ConstantId, Function, Node, Op, Padding, Program, Value, verify};
 use crate::scalar::ScalarOp;
+use crate::size::Symbol;
 use crate::text::{Cursor, Parser, unescape};
 use crate::{Constant, Port, Result, Signature, TensorType};
 
 /// Parses and verifies a program whose `@n` is `constants[n]`. The text need not be trusted.
 pub fn parse(text: &str, constants: Vec<Constant>) -> Result<Program> {
-    let mut parser = FunctionParser { text: Cursor::new(text), names: BTreeMap::new(), types: Vec::new() };
-    let mut functions = Vec::new();
-    while parser.text.peek().is_some() {
-        functions.push(parser.function()?);
+    let (mut text, mut functions) = (Cursor::new(text), Vec::new());
+    while text.peek().is_some() {
+        let symbols = text.symbols()?;
+        let mut parser =
+            FunctionParser { text: text.with_symbols(&symbols), names: BTreeMap::new(), types: Vec::new() };
+        functions.push(parser.function(&symbols)?);
+        text.catch_up(&parser.text);
     }
     let program = Program { constants, functions };
     verify(&program)?;
@@ -34,37 +38,39 @@ impl<'a> Parser<'a> for FunctionParser<'a> {
 }
 
 impl<'a> FunctionParser<'a> {
-    fn function(&mut self) -> Result<Function> {
-        self.names.clear();
+    fn function(&mut self, symbols: &[Symbol]) -> Result<Function> {
         self.text.expect_word("func")?;
         let name = unescape(self.text.string()?);
         let inputs = self.list("(", ")", |parser| {
-            let (name, port) = (parser.name()?, parser.port()?);
-            Ok((parser.define(name, port.ty.clone()), port))
+            let (name, (port, ty)) = (parser.name()?, parser.port()?);
+            let port =
+                Port { element: port.element, ..Port::input(port.name, ty.clone(), parser.types.len(), symbols) };
+            Ok((parser.define(name, ty), port))
         })?;
         let (params, inputs) = inputs.into_iter().unzip();
         let has_positions = self.text.eat_word("at");
         let positions = if has_positions { self.list("[", "]", |parser| parser.text.integer())? } else { Vec::new() };
         self.text.expect("->")?;
         let outputs = self.list("(", ")", |parser| {
-            Ok((parser.port()?, if parser.text.eat_word("aliases") { Some(parser.value()?) } else { None }))
+            Ok((parser.port()?.0, if parser.text.eat_word("aliases") { Some(parser.value()?) } else { None }))
         })?;
         // The inputs are the first values, so their numbers are their positions.
         let aliases = outputs.iter().zip(0..).filter_map(|((_, input), output)| Some(((*input)?.0, output))).collect();
         let outputs = outputs.into_iter().map(|(port, _)| port).collect();
         let body = self.block(params)?;
         let signature = Signature { name, inputs, outputs, aliases, positions };
-        Ok(Function { signature, types: std::mem::take(&mut self.types), body })
+        Ok(Function { signature, symbols: symbols.to_vec(), types: std::mem::take(&mut self.types), body })
     }
 
-    fn port(&mut self) -> Result<Port> {
+    fn port(&mut self) -> Result<(Port, TensorType)> {
         let name = unescape(self.text.string()?);
         self.text.expect(":")?;
-        let mut port = Port::new(name, self.ty()?);
+        let ty = self.ty()?;
+        let mut port = Port::new(name, ty.clone());
         if self.text.eat_word("as") {
             port.element = self.text.string()?.to_owned().try_into()?;
         }
-        Ok(port)
+        Ok((port, ty))
     }
 
     fn ty(&mut self) -> Result<TensorType> {
@@ -95,13 +101,16 @@ impl<'a> FunctionParser<'a> {
 
     fn block(&mut self, params: Vec<Value>) -> Result<Block> {
         self.text.expect("{")?;
-        let mut nodes = Vec::new();
+        let (mut requirements, mut nodes) = (Vec::new(), Vec::new());
+        while self.text.eat_word("require") {
+            requirements.push(self.text.requirement()?);
+        }
         while !self.text.eat_word("return") {
             nodes.push(self.node()?);
         }
         let results = self.values()?;
         self.text.expect("}")?;
-        Ok(Block { params, nodes, results })
+        Ok(Block { params, requirements, nodes, results })
     }
 
     fn nested_block(&mut self) -> Result<Block> {
@@ -172,7 +181,7 @@ impl<'a> FunctionParser<'a> {
             "contract" => {
                 let mut maps = *text;
                 text.skip_brackets().and_then(|()| text.skip_brackets()).and_then(|()| text.expect_word("depth"))?;
-                let depth = text.list("[", "]", Cursor::integer)?;
+                let depth = text.list("[", "]", Cursor::size)?;
                 let space = [&ty.shape[..], &depth].concat();
                 check_size(&space)?;
                 Op::Contract { lhs: maps.map(&space)?, rhs: maps.map(&space)?, depth, ty: ty.clone() }
@@ -191,6 +200,6 @@ impl<'a> FunctionParser<'a> {
 }
 
 fn padding(text: &mut Cursor) -> Result<Padding> {
-    let mut edge = || text.integer().and_then(|edge| text.expect(":").map(|()| edge));
+    let mut edge = || text.size().and_then(|edge| text.expect(":").map(|()| edge));
     Ok(Padding { low: edge()?, high: edge()?, interior: text.integer()? })
 }

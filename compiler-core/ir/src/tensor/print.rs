@@ -7,7 +7,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use super::{Block, Function, Node, Op, Padding, Program, Value};
 use crate::Port;
-use crate::text::{list, origins};
+use crate::text::{list, origins, quoted};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -30,16 +30,21 @@ impl Display for Padding {
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let Function { signature, body, .. } = self;
-        let port = |Port { name, ty, element }: &Port| match element.is_plain() {
-            true => format!("{}: {ty}", quoted(name)),
-            false => format!("{}: {ty} as \"{element}\"", quoted(name)),
+        self.symbols.iter().try_for_each(|symbol| writeln!(f, "{symbol}"))?;
+        let port = |Port { name, element, .. }: &Port, value: Value| match element.is_plain() {
+            true => format!("{}: {}", quoted(name), self.ty(value)),
+            false => format!("{}: {} as \"{element}\"", quoted(name), self.ty(value)),
         };
-        let inputs = body.params.iter().zip(&signature.inputs).map(|(value, input)| format!("{value} {}", port(input)));
+        let inputs =
+            body.params.iter().zip(&signature.inputs).map(|(&value, input)| format!("{value} {}", port(input, value)));
         let donors: BTreeMap<u32, u32> = signature.aliases.iter().map(|&(input, output)| (output, input)).collect();
-        let outputs = signature.outputs.iter().zip(0..).map(|(output, number)| match donors.get(&number) {
-            Some(&input) => format!("{} aliases {}", port(output), body.params[input as usize]),
-            None => port(output),
-        });
+        let outputs =
+            signature.outputs.iter().zip(&body.results).zip(0..).map(|((output, &value), number)| {
+                match donors.get(&number) {
+                    Some(&input) => format!("{} aliases {}", port(output, value), body.params[input as usize]),
+                    None => port(output, value),
+                }
+            });
         write!(f, "func {}({})", quoted(&signature.name), list(inputs))?;
         if !signature.positions.is_empty() {
             write!(f, " at [{}]", list(&signature.positions))?;
@@ -50,17 +55,13 @@ impl Display for Function {
     }
 }
 
-/// In quotes, with a backslash and two hexadecimal digits for each character that could end the string or the line.
-fn quoted(name: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' | '\0'..='\x1f' | '\x7f' => format!("\\{:02X}", c as u8),
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", name.chars().map(escape).collect::<String>())
-}
-
 impl Function {
     fn print_block(&self, f: &mut Formatter, block: &Block, indent: usize) -> Result {
+        for requirement in &block.requirements {
+            write!(f, "{:indent$}", "")?;
+            requirement.fmt(f)?;
+            writeln!(f)?;
+        }
         block.nodes.iter().try_for_each(|node| self.print_node(f, node, indent))?;
         writeln!(f, "{:indent$}{}", "", format!("return {}", list(&block.results)).trim_end())
     }

@@ -6,10 +6,10 @@ use crate::index::{Index, axes, delinearize, linearize};
 use crate::scalar::{Lambda, Scalar, ScalarOp};
 use crate::text::list;
 use crate::types::volume;
-use crate::{DType, Result, TensorType, ensure};
+use crate::{DType, Result, Size, TensorType, ensure};
 
 impl Builder {
-    pub fn splat(&mut self, value: Scalar, shape: &[u64]) -> Result<Value> {
+    pub fn splat(&mut self, value: Scalar, shape: &[Size]) -> Result<Value> {
         self.one(Op::Splat { value, shape: shape.to_vec() }, &[])
     }
 
@@ -31,21 +31,28 @@ impl Builder {
         self.apply(ScalarOp::Convert(to), &[x])
     }
 
-    pub fn view(&mut self, x: Value, map: Vec<Index>, shape: &[u64]) -> Result<Value> {
+    pub fn view(&mut self, x: Value, map: Vec<Index>, shape: &[Size]) -> Result<Value> {
         self.one(Op::View { map, shape: shape.to_vec() }, &[x])
     }
 
     /// Axis `n` of `x` becomes axis `dims[n]` of `shape`. An extent of 1 is repeated.
-    pub fn broadcast(&mut self, x: Value, dims: &[usize], shape: &[u64]) -> Result<Value> {
+    pub fn broadcast(&mut self, x: Value, dims: &[usize], shape: &[Size]) -> Result<Value> {
         let ty = self.ty(x);
-        let fits = |(&extent, &dim): (&u64, &usize)| shape.get(dim).is_some_and(|&to| extent == to || extent == 1);
+        let fits = |(&extent, &dim): (&Size, &usize)| {
+            shape.get(dim).is_some_and(|&to| !(extent.is_never(to) && extent.is_never(1)))
+        };
         ensure!(
             dims.len() == ty.rank() && distinct(dims, shape.len()) && ty.shape.iter().zip(dims).all(fits),
             "{ty} cannot be broadcast to [{}] along [{}]",
             list(shape),
             list(dims)
         );
-        let map = ty.shape.iter().zip(dims).map(|(&extent, &dim)| Index::axis(dim, extent)).collect();
+        let map = self
+            .shape(x)
+            .into_iter()
+            .zip(dims)
+            .map(|(extent, &dim)| self.stretched(extent, dim, shape[dim]))
+            .collect::<Result<_>>()?;
         self.view(x, map, shape)
     }
 
@@ -57,35 +64,45 @@ impl Builder {
         for (axis, &from) in order.iter().enumerate() {
             map[from] = Index::axis(axis, ty.shape[from]);
         }
-        let shape: Vec<u64> = order.iter().map(|&from| ty.shape[from]).collect();
+        let shape: Vec<Size> = order.iter().map(|&from| ty.shape[from]).collect();
         self.view(x, map, &shape)
     }
 
-    pub fn reshape(&mut self, x: Value, shape: &[u64]) -> Result<Value> {
+    pub fn reshape(&mut self, x: Value, shape: &[Size]) -> Result<Value> {
         check_size(shape)?;
-        let ty = self.ty(x);
-        ensure!(volume(shape) == ty.elements(), "{ty} cannot be reshaped to [{}]", list(shape));
-        self.view(x, delinearize(&linearize(&axes(shape), shape), &ty.shape), shape)
+        let (has, wants) = self.related(self.ty(x).elements(), volume(shape))?;
+        ensure!(!has.is_never(wants), "{} cannot be reshaped to [{}]", self.ty(x), list(shape));
+        self.require_equal(has, wants, "a reshape's counts of elements")?;
+        let (from, to) = (self.known_shape(&self.ty(x).shape), self.known_shape(shape));
+        let map = delinearize(&linearize(&axes(&to), &to), &from);
+        let x = self.conform(x, &from, "")?;
+        let reshaped = self.view(x, map, &to)?;
+        self.conform(reshaped, shape, "")
     }
 
     /// Takes `(start, end, step)` along each axis.
-    pub fn slice(&mut self, x: Value, ranges: &[(u64, u64, u64)]) -> Result<Value> {
-        let ty = self.ty(x);
+    pub fn slice(&mut self, x: Value, ranges: &[(Size, Size, u64)]) -> Result<Value> {
+        let ty = self.ty(x).clone();
         ensure!(ranges.len() == ty.rank(), "{ty} cannot be sliced along {} axes", ranges.len());
         let (mut map, mut shape) = (Vec::new(), Vec::new());
         for (axis, (&(start, end, step), &extent)) in ranges.iter().zip(&ty.shape).enumerate() {
-            ensure!(start <= end && end <= extent && step > 0, "{start}:{end}:{step} is outside axis {axis} of {ty}");
-            shape.push((end - start).div_ceil(step));
-            map.push(Index::axis(axis, shape[axis]) * step as i64 + start as i64);
+            let order = [(Size::ZERO, start), (start, end), (end, extent)];
+            ensure!(
+                step > 0 && !order.iter().any(|&(x, y)| y.is_below(x)),
+                "{start}:{end}:{step} is outside axis {axis} of {ty}"
+            );
+            order.into_iter().try_for_each(|(x, y)| self.require_at_most(x, y, "a slice is outside its axis"))?;
+            shape.push((end - start).max(0).div_ceil(step));
+            map.push(Index::axis(axis, shape[axis]) * step + start);
         }
         self.view(x, map, &shape)
     }
 
     /// Takes `start..end` along one axis.
-    pub fn slice_axis(&mut self, x: Value, axis: usize, start: u64, end: u64) -> Result<Value> {
-        let mut ranges: Vec<_> = self.ty(x).shape.iter().map(|&extent| (0, extent, 1)).collect();
+    pub fn slice_axis(&mut self, x: Value, axis: usize, start: impl Into<Size>, end: impl Into<Size>) -> Result<Value> {
+        let mut ranges: Vec<_> = self.ty(x).shape.iter().map(|&extent| (Size::ZERO, extent, 1)).collect();
         ensure!(axis < ranges.len(), "{} has no axis {axis}", self.ty(x));
-        ranges[axis] = (start, end, 1);
+        ranges[axis] = (start.into(), end.into(), 1);
         self.slice(x, &ranges)
     }
 
@@ -94,7 +111,7 @@ impl Builder {
         ensure!(distinct(dims, shape.len()), "[{}] are not distinct axes of {}", list(dims), self.ty(x));
         let mut map = axes(&shape);
         for &dim in dims {
-            map[dim] = map[dim].clone() * -1 + (shape[dim] as i64 - 1);
+            map[dim] = map[dim].clone() * -1 + (shape[dim] - 1);
         }
         self.view(x, map, &shape)
     }
@@ -134,7 +151,7 @@ impl Builder {
     pub fn contract(
         &mut self,
         [left, right]: [(Value, Vec<Index>); 2],
-        depth: &[u64],
+        depth: &[Size],
         ty: TensorType,
     ) -> Result<Value> {
         let dtype = if ty.dtype == DType::Bool { DType::I64 } else { ty.dtype.accumulator() };

@@ -9,12 +9,12 @@ use super::{Block, Function, MAX_DEPTH, MAX_RANK, Op, Program, Value};
 use crate::index::{Index, Name};
 use crate::scalar::Lambda;
 use crate::text::list;
-use crate::types::volume;
-use crate::{Constant, ConstantData, DType, Diagnostic, Result, TensorType, ensure};
+use crate::types::{MAX_ELEMENTS, volume};
+use crate::{Constant, ConstantData, DType, Diagnostic, Extent, Port, Result, Size, TensorType, ensure};
 
 pub fn verify(program: &Program) -> Result<()> {
     for Constant { ty, data } in &program.constants {
-        check_size(&ty.shape)?;
+        check_size(&ty.sized().shape)?;
         if let ConstantData::Bytes(bytes) = data {
             ensure!(bytes.len() as u64 == ty.bytes(), "a constant of type {ty} has {} bytes", bytes.len());
         }
@@ -23,21 +23,39 @@ pub fn verify(program: &Program) -> Result<()> {
 }
 
 fn verify_function(function: &Function, constants: &[Constant]) -> Result<()> {
-    let Function { signature, types, body } = function;
+    let Function { signature, symbols, types, body } = function;
     types.iter().try_for_each(|ty| check_size(&ty.shape))?;
     Scopes { function, constants, state: vec![State::Unmade; types.len()] }.block(body, 0)?;
-    for (ports, values) in [(&signature.inputs, &body.params), (&signature.outputs, &body.results)] {
-        let matches = ports.iter().map(|port| &port.ty).eq(values.iter().map(|&value| function.ty(value)));
-        ensure!(matches, "the body of `{}` does not match its signature", signature.name);
+    for symbol in symbols {
+        let ty = body.params.get(symbol.input as usize).map(|&value| function.ty(value));
+        ensure!(ty.is_some_and(|ty| (symbol.axis as usize) < ty.rank()), "`{}` is no axis of an input", symbol.name);
+    }
+    let ty = |&value: &Value| function.ty(value).clone();
+    let inputs: Vec<Port> =
+        body.params.iter().enumerate().map(|(n, value)| Port::input(String::new(), ty(value), n, symbols)).collect();
+    let outputs: Vec<Port> = body.results.iter().map(|value| Port::new(String::new(), ty(value))).collect();
+    let outline = |port: &Port| (port.ty.dtype, Vec::from_iter(port.ty.shape.iter().map(Extent::fixed)));
+    for (ports, own) in [(&signature.inputs, &inputs), (&signature.outputs, &outputs)] {
+        ensure!(
+            ports.iter().map(outline).eq(own.iter().map(outline)),
+            "the body of `{}` does not match its signature",
+            signature.name
+        );
         for port in ports {
             ensure!(port.model_type().storage() == port.ty, "a {} cannot hold {}", port.ty, port.element);
         }
     }
+    let open_axes = inputs.iter().flat_map(|port| &port.ty.shape).filter(|extent| extent.fixed().is_none()).count();
+    let axes = BTreeSet::from_iter(symbols.iter().map(|symbol| (symbol.input, symbol.axis)));
+    ensure!(
+        open_axes == symbols.len() && axes.len() == symbols.len(),
+        "each open axis of an input needs one size of its own"
+    );
     let (mut donors, mut takers) = (BTreeSet::new(), BTreeSet::new());
     for &(input, output) in &signature.aliases {
-        let ports = signature.inputs.get(input as usize).zip(signature.outputs.get(output as usize));
+        let values = body.params.get(input as usize).zip(body.results.get(output as usize));
         let fresh = donors.insert(input) && takers.insert(output);
-        ensure!(fresh && ports.is_some_and(|(a, b)| a.ty == b.ty), "output {output} cannot alias input {input}");
+        ensure!(fresh && values.is_some_and(|(a, b)| ty(a) == ty(b)), "output {output} cannot alias input {input}");
     }
     Ok(())
 }
@@ -92,12 +110,19 @@ pub fn check_depth(depth: usize) -> Result<()> {
 }
 
 /// Refuses a shape with too many axes or elements.
-pub fn check_size(shape: &[u64]) -> Result<()> {
+pub fn check_size(shape: &[Size]) -> Result<()> {
     if shape.len() > MAX_RANK {
         return Err(Diagnostic::limit(format!("a rank of {} exceeds the limit of {MAX_RANK}", shape.len())));
     }
+    if shape.iter().any(|extent| extent.weight() > Size::MAX_WEIGHT) {
+        return Err(Diagnostic::limit(format!(
+            "an extent's formula has more parts than the limit of {}",
+            Size::MAX_WEIGHT
+        )));
+    }
+    ensure!(!shape.iter().any(|extent| extent.is_below(0)), "the shape [{}] has a negative extent", list(shape));
     // An empty tensor's other extents count too, since its strides are still computed.
-    if shape.iter().fold(1u64, |product, &extent| product.saturating_mul(extent.max(1))) > TensorType::MAX_ELEMENTS {
+    if shape.iter().fold(1u64, |product, &extent| product.saturating_mul(extent.typical().max(1))) > MAX_ELEMENTS {
         return Err(Diagnostic::limit(format!("the shape [{}] is too large: the limit is 2^48 elements", list(shape))));
     }
     Ok(())
@@ -115,7 +140,7 @@ pub(super) fn infer(
     let operands = types_of(operands);
     let results = match (op, &operands[..]) {
         (Op::Splat { value, shape }, []) => vec![TensorType::new(value.dtype(), shape)],
-        (Op::Constant(id), []) if (id.0 as usize) < constants.len() => vec![constants[id.0 as usize].ty.clone()],
+        (Op::Constant(id), []) if (id.0 as usize) < constants.len() => vec![constants[id.0 as usize].ty.sized()],
         (Op::Iota { index, ty }, []) => {
             check_variables(index, &ty.shape, 0)?;
             vec![ty.clone()]
@@ -132,8 +157,8 @@ pub(super) fn infer(
             ensure!(padding.len() == source.rank(), "{source} cannot be padded along {} axes", padding.len());
             ensure!(**fill == TensorType::new(source.dtype, &[]), "{source} cannot be padded with {fill}");
             let extents = padding.iter().zip(&source.shape).map(|(padding, &extent)| padding.apply(extent));
-            ensure!(extents.clone().all(|extent| extent >= 0), "the padding crops more than {source} has");
-            let shape = extents.map(|extent| u64::try_from(extent).unwrap_or(u64::MAX)).collect();
+            ensure!(extents.clone().all(|extent| !extent.is_below(0)), "the padding crops more than {source} has");
+            let shape = extents.collect();
             vec![TensorType { dtype: source.dtype, shape }]
         }
         (&Op::Concat { axis }, [first, rest @ ..]) => vec![concatenated(first, rest, axis)?],
@@ -191,7 +216,7 @@ fn dtypes(types: &[&TensorType]) -> Vec<DType> {
     types.iter().map(|ty| ty.dtype).collect()
 }
 
-fn common_shape<'a>(types: &[&'a TensorType]) -> Result<&'a [u64]> {
+fn common_shape<'a>(types: &[&'a TensorType]) -> Result<&'a [Size]> {
     let first = types[0];
     match types.iter().find(|ty| ty.shape != first.shape) {
         Some(other) => Err(Diagnostic::invalid(format!("the shapes of {first} and {other} differ"))),
@@ -205,7 +230,7 @@ fn concatenated(first: &TensorType, rest: &[&TensorType], axis: usize) -> Result
     for other in rest {
         let fits = other.rank() == ty.rank() && (0..ty.rank()).all(|n| n == axis || other.shape[n] == ty.shape[n]);
         ensure!(fits && other.dtype == ty.dtype, "{first} and {other} cannot be joined along axis {axis}");
-        ty.shape[axis] = ty.shape[axis].saturating_add(other.shape[axis]);
+        ty.shape[axis] += other.shape[axis];
     }
     Ok(ty)
 }
@@ -223,30 +248,35 @@ fn folded(operands: &[&TensorType], combiner: &Lambda, axes: usize, dropped: usi
     Ok(inputs.iter().map(|input| TensorType::new(input.dtype, &shape[..shape.len() - dropped])).collect())
 }
 
-fn check_starts(starts: &[&TensorType], space: &[u64]) -> Result<()> {
+fn check_starts(starts: &[&TensorType], space: &[Size]) -> Result<()> {
     for start in starts {
         ensure!(start.dtype.is_integer() && start.shape == space, "{start} cannot be an index over [{}]", list(space));
     }
     Ok(())
 }
 
-fn check_variables(index: &Index, space: &[u64], starts: usize) -> Result<()> {
+fn check_variables(index: &Index, space: &[Size], starts: usize) -> Result<()> {
     check_size(space)?;
     for var in index.vars() {
         let known = match var.name {
-            Name::Axis(axis) => space.get(axis as usize).is_some_and(|&n| var.min == 0 && var.max as u64 + 1 == n),
+            Name::Axis(axis) => space.get(axis as usize).is_some_and(|&n| var.min == 0 && var.max + 1 == n),
             Name::Value(start) => (start as usize) < starts,
         };
         ensure!(known, "`{index}` is not an index over [{}]", list(space));
     }
     let (min, max) = index.range();
-    ensure!(min.unsigned_abs().max(max.unsigned_abs()) <= 4 * TensorType::MAX_ELEMENTS, "`{index}` is too large");
+    ensure!(min.typical().max(max.typical()) <= 4 * MAX_ELEMENTS, "`{index}` is too large");
     Ok(())
 }
 
-fn check_map(map: &[Index], space: &[u64], starts: usize, source: &TensorType) -> Result<()> {
+fn check_map(map: &[Index], space: &[Size], starts: usize, source: &TensorType) -> Result<()> {
     map.iter().try_for_each(|index| check_variables(index, space, starts))?;
-    let inside = volume(space) == 0 || map.iter().zip(&source.shape).all(|(index, &extent)| index.is_within(extent));
+    // What depends on open sizes is among the function's requirements.
+    let may_fit =
+        |(index, &extent): (&Index, &Size)| !index.range().0.is_below(0) && !extent.is_at_most(index.range().1);
+    let inside = volume(space) == 0
+        || (volume(space).is_open() && source.is_open())
+        || map.iter().zip(&source.shape).all(may_fit);
     ensure!(map.len() == source.rank() && inside, "the index [{}] is out of range for {source}", list(map));
     Ok(())
 }

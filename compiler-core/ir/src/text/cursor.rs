@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::size::Symbol;
 use crate::{Diagnostic, Location, Result};
 
 /// How deeply regions and calls may nest.
@@ -14,6 +15,8 @@ pub struct Cursor<'a> {
     offset: usize,
     location: Location,
     depth: usize,
+    /// What the names in a size mean.
+    symbols: &'a [Symbol],
 }
 
 fn is_word_byte(byte: u8) -> bool {
@@ -22,9 +25,25 @@ fn is_word_byte(byte: u8) -> bool {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Cursor<'a> {
-        let mut cursor = Cursor { text, offset: 0, location: Location { line: 1, column: 1 }, depth: 0 };
+        let mut cursor = Cursor { text, offset: 0, location: Location { line: 1, column: 1 }, depth: 0, symbols: &[] };
         cursor.take(0);
         cursor
+    }
+
+    pub fn with_symbols<'b>(self, symbols: &'b [Symbol]) -> Cursor<'b>
+    where
+        'a: 'b,
+    {
+        Cursor { symbols, ..self }
+    }
+
+    /// Moves to where a cursor over the same text is.
+    pub fn catch_up(&mut self, other: &Cursor) {
+        (self.offset, self.location) = (other.offset, other.location);
+    }
+
+    pub(crate) fn known_symbols(&self) -> &'a [Symbol] {
+        self.symbols
     }
 
     pub fn location(&self) -> Location {

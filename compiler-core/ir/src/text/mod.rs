@@ -34,3 +34,12 @@ pub fn origins(f: &std::fmt::Formatter, places: &[crate::Location]) -> String {
     }
     format!(" loc({})", list(known.map(|place| format!("{}:{}", place.line, place.column))))
 }
+
+/// In quotes, with a backslash and two hexadecimal digits for each character that could end the string or the line.
+pub fn quoted(name: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' | '\0'..='\x1f' | '\x7f' => format!("\\{:02X}", c as u8),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", name.chars().map(escape).collect::<String>())
+}

@@ -3,10 +3,10 @@
 use super::{Cursor, Parser};
 use crate::index::Index;
 use crate::scalar::{Lambda, Scalar, ScalarOp, Term};
-use crate::{DType, Location, Result, TensorType};
+use crate::{DType, Location, Result, Size, TensorType};
 
 /// No part of an index may be larger, which keeps the simplifier's arithmetic inside 64 bits.
-const INDEX_MAGNITUDE: u64 = 4 * TensorType::MAX_ELEMENTS;
+const INDEX_MAGNITUDE: u64 = 4 * crate::types::MAX_ELEMENTS;
 
 /// The most atoms in an index. Simplifying a sum takes more than linear time.
 const INDEX_ATOMS: usize = 256;
@@ -20,8 +20,8 @@ impl Cursor<'_> {
     /// As in `2x3xf32`.
     pub fn tensor_type(&mut self) -> Result<TensorType> {
         let mut shape = Vec::new();
-        while self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
-            shape.push(self.integer()?);
+        while self.sees_size() {
+            shape.push(self.size()?);
             self.expect("x")?;
         }
         Ok(TensorType { dtype: self.dtype()?, shape })
@@ -71,11 +71,11 @@ impl Cursor<'_> {
     }
 
     /// As in `[i0, 2*i1 + v0{0..9}]`, over an iteration space of this shape.
-    pub fn map(&mut self, space: &[u64]) -> Result<Vec<Index>> {
+    pub fn map(&mut self, space: &[Size]) -> Result<Vec<Index>> {
         self.list("[", "]", |text| text.index(space))
     }
 
-    pub fn index(&mut self, space: &[u64]) -> Result<Index> {
+    pub fn index(&mut self, space: &[Size]) -> Result<Index> {
         let mut terms = Vec::new();
         let mut sign = if self.eat("-") { -1 } else { 1 };
         let (start, mut atoms) = (*self, 0);
@@ -94,10 +94,10 @@ impl Cursor<'_> {
         }
     }
 
-    fn term(&mut self, space: &[u64]) -> Result<Index> {
-        let mut factor = 1;
-        if self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
-            factor = self.integer()?;
+    fn term(&mut self, space: &[Size]) -> Result<Index> {
+        let mut factor = Size::ONE;
+        if self.sees_size() {
+            factor = self.size()?;
             if !self.eat("*") {
                 return Ok(Index::constant(factor));
             }
@@ -105,8 +105,9 @@ impl Cursor<'_> {
         let start = *self;
         let mut index = start.bounded(self.variable_or_group(space)?)?;
         while let Some(symbol) = ["/", "%"].into_iter().find(|symbol| self.eat(symbol)) {
-            let divisor: u64 = self.integer()?;
-            if !(1..=INDEX_MAGNITUDE).contains(&divisor) || index.size() > INDEX_ATOMS {
+            let divisor = self.size()?;
+            if !(1..=INDEX_MAGNITUDE).contains(&divisor.typical()) || divisor.is_below(1) || index.size() > INDEX_ATOMS
+            {
                 return Err(start.error(format!("this index cannot be divided by {divisor}")));
             }
             index = if symbol == "/" { index.quotient(divisor) } else { index.remainder(divisor) };
@@ -114,7 +115,7 @@ impl Cursor<'_> {
         Ok(index * factor)
     }
 
-    fn variable_or_group(&mut self, space: &[u64]) -> Result<Index> {
+    fn variable_or_group(&mut self, space: &[Size]) -> Result<Index> {
         let start = *self;
         if self.eat("i") {
             let axis = self.integer::<u32>()? as usize;
@@ -124,9 +125,9 @@ impl Cursor<'_> {
         if self.eat("v") {
             let number = self.integer::<u32>()? as usize;
             self.expect("{")?;
-            let min = self.integer()?;
+            let min = self.size()?;
             self.expect("..")?;
-            let max = self.integer()?;
+            let max = self.size()?;
             return self.expect("}").map(|()| Index::value(number, min, max));
         }
         if !self.eat("(") {
@@ -139,7 +140,7 @@ impl Cursor<'_> {
     fn bounded(&self, index: Index) -> Result<Index> {
         let (min, max) = index.range();
         let mut parts = [min, max, index.offset()].into_iter().chain(index.terms().iter().map(|term| term.1));
-        let fits = parts.all(|part| part.unsigned_abs() <= INDEX_MAGNITUDE);
+        let fits = parts.all(|part| part.typical() <= INDEX_MAGNITUDE);
         if fits { Ok(index) } else { Err(self.error("this index is too large")) }
     }
 

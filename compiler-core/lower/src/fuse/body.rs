@@ -6,7 +6,7 @@ use davit_ir::flow::{BufferId, Expr, ExprId, Stage, Store};
 use davit_ir::index::{Index, Name, linearize};
 use davit_ir::scalar::{Lambda, ScalarOp, Term};
 use davit_ir::tensor::{Node, Op, Value};
-use davit_ir::{DType, Location};
+use davit_ir::{DType, Location, Size};
 
 use super::plan::Plan;
 use crate::graph::{BlockId, Work, access};
@@ -21,7 +21,7 @@ pub struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn new(plan: &'a Plan, buffers: &'a [Option<BufferId>], extents: &[u64], depth: &[u64]) -> Body<'a> {
+    pub fn new(plan: &'a Plan, buffers: &'a [Option<BufferId>], extents: &[Size], depth: &[Size]) -> Body<'a> {
         let stage = Stage { depth: depth.to_vec(), ..Stage::map(extents) };
         Body { plan, buffers, stage, origins: Vec::new(), built: BTreeMap::new() }
     }

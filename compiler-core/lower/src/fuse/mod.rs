@@ -13,21 +13,22 @@ use davit_ir::index::{Index, axes, delinearize, linearize};
 use davit_ir::scalar::{Comparison, Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Block, Node, Op, Padding, Program, Value};
 use davit_ir::types::volume;
-use davit_ir::{DType, Location};
+use davit_ir::{DType, Location, Size};
 use plan::Plan;
 pub use plan::STAGE_OPS;
 
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, Work, access, axis, in_order};
+use crate::graph::{BlockId, Graph, INITIALIZER, Item, Work, access, axis, in_order, size_expr};
 
 pub fn fuse(program: &Program) -> Graph {
     let mut graph = Graph::new();
     // Constant `n` is buffer `n`.
     for (constant, number) in program.constants.iter().zip(0..) {
-        graph.add_buffer(constant.ty.clone(), Place::Constant(number), INITIALIZER);
+        graph.add_buffer(constant.ty.sized(), Place::Constant(number), INITIALIZER);
     }
     for function in &program.functions {
         let (plan, block) = (Plan::new(function), graph.add_block());
         graph.entries.push(block);
+        graph.symbols.extend(function.symbols.iter().cloned());
         let buffers = vec![None; function.types.len()];
         Former { graph: &mut graph, plan: &plan, buffers, block, location: Location::default() }.function();
     }
@@ -44,7 +45,7 @@ struct Former<'a> {
 }
 
 impl<'a> Former<'a> {
-    fn shape(&self, value: Value) -> &'a [u64] {
+    fn shape(&self, value: Value) -> &'a [Size] {
         &self.plan.function.ty(value).shape
     }
 
@@ -64,8 +65,8 @@ impl<'a> Former<'a> {
         self.buffers[value.index()] = Some(buffer);
     }
 
-    fn stage(&mut self, extents: &[u64], depth: &[u64], build: impl FnOnce(&mut Body)) {
-        if volume(extents) > 0 {
+    fn stage(&mut self, extents: &[Size], depth: &[Size], build: impl FnOnce(&mut Body)) {
+        if volume(extents) != 0 {
             let mut body = Body::new(self.plan, &self.buffers, extents, depth);
             build(&mut body);
             let work: Work = body.finish(self.block, self.location);
@@ -105,6 +106,7 @@ impl<'a> Former<'a> {
             let buffer = self.graph.add_buffer(function.ty(param).clone(), Place::Input(number), self.block);
             self.bind(param, buffer);
         }
+        self.require(&function.body);
         self.nodes(&function.body);
         let mut aliased = Vec::new();
         for (&result, number) in function.body.results.iter().zip(0..) {
@@ -118,6 +120,10 @@ impl<'a> Former<'a> {
             aliased.push((result, output));
         }
         self.write_together(&aliased);
+    }
+
+    fn require(&mut self, block: &Block) {
+        self.graph.requirements.insert(self.block, self.plan.function.requirements(block));
     }
 
     fn nodes(&mut self, block: &Block) {
@@ -143,10 +149,10 @@ impl<'a> Former<'a> {
             }
             Op::Pad(padding) => self.pad(node, padding),
             &Op::Concat { axis } => {
-                let (buffer, mut start) = (self.temporary(result), 0);
+                let (buffer, mut start) = (self.temporary(result), Size::ZERO);
                 for &part in operands {
                     let mut point = axes(self.shape(part));
-                    point[axis] = point[axis].clone() + start as i64;
+                    point[axis] = point[axis].clone() + start;
                     self.write_at(part, buffer, linearize(&point, self.shape(result)));
                     start += self.shape(part)[axis];
                 }
@@ -171,18 +177,21 @@ impl<'a> Former<'a> {
             unreachable!("a pad has two operands")
         };
         let (inner, outer, buffer) = (self.shape(source), self.shape(result), self.temporary(result));
-        let placed = |n: usize, extent: u64| Index::axis(n, extent) * (padding[n].interior as i64 + 1) + padding[n].low;
+        let placed =
+            |n: usize, extent: Size| Index::axis(n, extent) * (padding[n].interior as i64 + 1) + padding[n].low;
         let interior: Vec<Index> = (0..inner.len()).map(|n| placed(n, inner[n])).collect();
         self.write_at(source, buffer, linearize(&interior, outer));
         for (n, pad) in padding.iter().enumerate() {
             // A slab is `count` runs of `width` along this axis.
-            let (low, high, step) = (pad.low as u64, pad.high as u64, pad.interior + 1);
-            for (start, count, width) in
-                [(0, 1, low), (outer[n] - high, 1, high), (low + 1, inner[n] - 1, pad.interior)]
-            {
+            let (low, high, step) = (pad.low, pad.high, pad.interior + 1);
+            for (start, count, width) in [
+                (Size::ZERO, Size::ONE, low),
+                (outer[n] - high, Size::ONE, high),
+                (low + 1, (inner[n] - 1).max(0), pad.interior.into()),
+            ] {
                 let extents = [&inner[..n], &[count, width], &outer[n + 1..]].concat();
                 let own = axes(&extents);
-                let along = own[n].clone() * step as i64 + own[n + 1].clone() + start as i64;
+                let along = own[n].clone() * step as i64 + own[n + 1].clone() + start;
                 let point = [&interior[..n], &[along], &own[n + 2..]].concat();
                 self.stage(&extents, &[], |body| {
                     let fill = body.element(fill, &[]);
@@ -211,7 +220,7 @@ impl<'a> Former<'a> {
         used.into_iter().zip(buffers).for_each(|((_, value), buffer)| self.bind(value, buffer));
     }
 
-    fn contract(&mut self, node: &Node, maps: [&[Index]; 2], depth: &[u64]) {
+    fn contract(&mut self, node: &Node, maps: [&[Index]; 2], depth: &[Size]) {
         let (result, roles) = (node.results[0], self.plan.roles(node));
         let (shape, dtype, buffer) = (self.shape(result), self.plan.function.ty(result).dtype, self.temporary(result));
         // Each of the stage's parallel axes runs over a group of the result's.
@@ -222,7 +231,7 @@ impl<'a> Former<'a> {
             None => (0..shape.len()).map(|n| vec![n]).collect(),
         };
         let sizes = |group: &[usize]| group.iter().map(|&n| shape[n]).collect::<Vec<_>>();
-        let extents: Vec<u64> = groups.iter().map(|group| volume(&sizes(group))).collect();
+        let extents: Vec<Size> = groups.iter().map(|group| volume(&sizes(group))).collect();
         let own = axes(&[&extents[..], depth].concat());
         let mut point = [&vec![Index::default(); shape.len()], &own[extents.len()..]].concat();
         for (group, position) in groups.iter().zip(&own) {
@@ -264,7 +273,7 @@ impl<'a> Former<'a> {
             |n: usize, start: Value| match self.plan.maker(start).map(|node| (&node.op, node.operands.len())) {
                 Some((Op::Splat { .. }, _)) => false,
                 Some((Op::View { map, .. }, 1)) => map.iter().any(|index| index.uses(axis(n))),
-                _ => space[n] > 1,
+                _ => space[n] != 1,
             };
         let moves = |index: &Index, n: usize| {
             index.uses_any(|name| match name {
@@ -288,8 +297,7 @@ impl<'a> Former<'a> {
             let mut guard = None;
             for (index, &extent) in position.iter().zip(shape).filter(|&(index, &extent)| !index.is_within(extent)) {
                 // As an unsigned number, a negative coordinate is too large.
-                let sides =
-                    [Expr::Index(index.clone(), DType::U64), Expr::Constant(Scalar::int(DType::U64, extent.into()))];
+                let sides = [Expr::Index(index.clone(), DType::U64), size_expr(extent, DType::U64)];
                 let sides = sides.map(|side| body.stage.push(side));
                 let inside = body.stage.apply(ScalarOp::Compare(Comparison::Lt), &sides);
                 guard = Some(guard.map_or(inside, |others| body.stage.apply(ScalarOp::And, &[others, inside])));
@@ -345,6 +353,7 @@ impl<'a> Former<'a> {
         let buffers: Vec<BufferId> = node.results.iter().map(|&value| self.plain(value, false)).collect();
         let branches = branches.iter().map(|branch| {
             self.nested(branch, |former| {
+                former.require(branch);
                 branch.results.iter().zip(&buffers).for_each(|(&value, &to)| former.write(value, to))
             })
         });

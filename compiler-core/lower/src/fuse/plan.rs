@@ -3,6 +3,7 @@
 //! Elementwise work is inlined when one stage wants it at one index, so nothing is computed twice. Views cost
 //! nothing, and are always inlined. Work that depends only on constants is `early`, and goes to the initializer.
 
+use davit_ir::Size;
 use std::rc::Rc;
 
 use davit_ir::index::{Index, axes, linearize};
@@ -118,7 +119,8 @@ impl<'a> Plan<'a> {
                 _ => (value, map.clone()),
             };
             let position = linearize(&point, &self.function.ty(source).shape);
-            let contiguous = (0..ty.rank() + depth.len()).rfind(|&number| position.stride(axis(number)) == Some(1));
+            let contiguous =
+                (0..ty.rank() + depth.len()).rfind(|&number| position.stride(axis(number)) == Some(Size::ONE));
             Side { map, early: self.is_early(value), contiguous }
         };
         let result = self.facts(node.results[0]);
@@ -126,8 +128,9 @@ impl<'a> Plan<'a> {
         roles([(lhs, node.operands[0]), (rhs, node.operands[1])].map(side), &ty.shape, depth, read_along)
     }
 
+    /// How many it typically has.
     fn elements(&self, value: Value) -> u64 {
-        self.function.ty(value).elements()
+        self.function.ty(value).elements().typical()
     }
 
     fn forward(&mut self, block: &'a Block) {
@@ -142,14 +145,14 @@ impl<'a> Plan<'a> {
             node.op.blocks().into_iter().for_each(|inner| self.forward(inner));
             node.operands.iter().for_each(|&operand| self.facts_mut(operand).readers += 1);
             if let Op::View { map, shape } = &node.op
-                && let Some(last) = shape.iter().rposition(|&extent| extent > 1)
+                && let Some(last) = shape.iter().rposition(|&extent| extent != 1)
             {
                 let moved: Vec<usize> = (0..map.len()).filter(|&number| map[number].uses(axis(last))).collect();
                 self.facts_mut(node.operands[0]).read_along = if let [only] = moved[..] { Some(only) } else { None };
             }
             let read = node.operands.iter().try_fold(0u64, |sum, &x| Some(sum.saturating_add(self.facts(x).early?)));
             let made = node.results.first().map_or(0, |&value| self.elements(value));
-            let early = read.and_then(|read| match node.op {
+            let early = read.filter(|_| !self.is_open(node)).and_then(|read| match node.op {
                 Op::While { .. } | Op::Case { .. } => None,
                 Op::Constant(_) => Some(made),
                 Op::Splat { .. } | Op::Iota { .. } => Some(0),
@@ -161,6 +164,20 @@ impl<'a> Plan<'a> {
                 self.facts[value.index()].early = early;
             }
         }
+    }
+
+    /// Whether the node itself depends on the shapes of the inputs.
+    fn is_open(&self, node: &Node) -> bool {
+        let maps = match &node.op {
+            Op::Iota { index, .. } => [std::slice::from_ref(index), &[]],
+            Op::View { map, .. } | Op::Scatter { map, .. } => [&map[..], &[]],
+            Op::Contract { depth, .. } if volume(depth).is_open() => return true,
+            Op::Contract { lhs, rhs, .. } => [&lhs[..], rhs],
+            Op::Pad(padding) if padding.iter().any(|pad| pad.low.is_open()) => return true,
+            _ => [&[][..]; 2],
+        };
+        maps.into_iter().flatten().any(Index::is_open)
+            || node.results.iter().any(|&value| self.function.ty(value).is_open())
     }
 
     /// A centred value is such a one. Each reader subtracts the mean again, which is cheaper than a pass over memory.
@@ -199,9 +216,10 @@ impl<'a> Plan<'a> {
     }
 
     /// Wants `source` through `map`, over a space of `extents`.
-    fn want_through(&mut self, source: Value, context: &Context, map: &[Index], extents: &[u64]) {
-        let unused = (0..extents.len()).any(|n| extents[n] > 1 && !map.iter().any(|index| index.uses(axis(n))));
-        let repeats = context.repeats || unused || volume(extents) > self.elements(source);
+    fn want_through(&mut self, source: Value, context: &Context, map: &[Index], extents: &[Size]) {
+        let unused =
+            (0..extents.len()).any(|n| extents[n].typical() > 1 && !map.iter().any(|index| index.uses(axis(n))));
+        let repeats = context.repeats || unused || volume(extents).typical() > self.elements(source);
         let map = map.iter().map(|index| index.at(&context.map)).collect();
         self.want(source, Demand::Once(Context { map, repeats, ..context.clone() }));
     }
@@ -307,7 +325,7 @@ impl<'a> Plan<'a> {
             Demand::Once(context) if free => Some(context.clone()),
             Demand::Once(context) => {
                 // A single element is computed outside the stage's loops, however often it is read.
-                let once = !context.repeats || self.elements(result) == 1;
+                let once = !context.repeats || self.function.ty(result).elements() == 1;
                 let fits =
                     context.nesting == nesting && context.early == early && self.sizes[context.stage] < STAGE_OPS;
                 (once && fits).then(|| context.clone())

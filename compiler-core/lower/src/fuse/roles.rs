@@ -3,6 +3,7 @@
 //! The tile operation pays when each loaded element meets several of the other side. Dot products, depthwise
 //! convolutions and a vector times an unpacked matrix have no such reuse, and run as reductions.
 
+use davit_ir::Size;
 use davit_ir::index::Index;
 use davit_ir::types::volume;
 
@@ -33,10 +34,10 @@ pub struct Side<'a> {
 }
 
 /// `read_along` is the result's axis that becomes the innermost, if it is only transposed, as a weight's gradient is.
-pub fn roles(sides: [Side; 2], shape: &[u64], depth: &[u64], read_along: Option<usize>) -> Option<Roles> {
+pub fn roles(sides: [Side; 2], shape: &[Size], depth: &[Size], read_along: Option<usize>) -> Option<Roles> {
     let uses = |side: usize, number: usize| sides[side].map.iter().any(|index| index.uses(axis(number)));
     let only = |side: usize| (0..shape.len()).filter(|&n| uses(side, n) && !uses(1 - side, n)).collect::<Vec<_>>();
-    let size = |side: usize| only(side).iter().map(|&number| shape[number]).product::<u64>();
+    let size = |side: usize| only(side).iter().map(|&number| shape[number].typical()).product::<u64>();
     let linear = |index: &Index| (0..depth.len()).all(|number| index.stride(axis(shape.len() + number)).is_some());
     // A few columns beside many rows that can be read where they are: empty lanes cost less than packing those.
     let is_thin = |side: usize| {
@@ -57,7 +58,7 @@ pub fn roles(sides: [Side; 2], shape: &[u64], depth: &[u64], read_along: Option<
         let last = only(side).last().copied();
         (sides[side].early, is_thin(side), size(side).min(8), last == read_along, last)
     };
-    let packed = (0..2).filter(|&side| volume(depth) > 1 && fits(side)).max_by_key(merit)?;
-    let batch = (0..shape.len()).filter(|&n| shape[n] > 1 && uses(0, n) == uses(1, n)).collect();
+    let packed = (0..2).filter(|&side| volume(depth).typical() > 1 && fits(side)).max_by_key(merit)?;
+    let batch = (0..shape.len()).filter(|&n| shape[n] != 1 && uses(0, n) == uses(1, n)).collect();
     Some(Roles { packed, batch, rows: only(1 - packed), columns: only(packed) })
 }

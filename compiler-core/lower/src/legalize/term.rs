@@ -141,7 +141,7 @@ impl<'a> Term<'a> {
         }
         let (index, lanes) = (self.convert(self.context.machine.index).value, self.lanes());
         let memory = self.context.build(|b| {
-            let memory = b.local(Array { dtype: DType::U64, len: table.len() as u64 });
+            let memory = b.local(Array { dtype: DType::U64, len: table.len().into() });
             for (offset, &entry) in (0..).zip(table) {
                 let (index, entry) = (b.int(0), b.constant(Scalar::from_bits(DType::U64, entry)));
                 b.store(Address { memory, index, offset }, entry);

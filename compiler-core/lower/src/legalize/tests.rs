@@ -65,8 +65,8 @@ impl Input {
 
 fn compiled(machine: &Machine, op: ScalarOp, inputs: &[Input], result: DType, rows: u64) -> Vec<Scalar> {
     let dtypes: Vec<DType> = inputs.iter().map(|input| input.row(0).dtype()).chain([result]).collect();
-    let arrays: Vec<Array> = dtypes.iter().map(|&dtype| Array { dtype: storage(dtype), len: rows }).collect();
-    let mut memory: Vec<Vec<u8>> = arrays.iter().map(|array| vec![0; array.bytes() as usize]).collect();
+    let arrays: Vec<Array> = dtypes.iter().map(|&dtype| Array::new(storage(dtype), rows)).collect();
+    let mut memory: Vec<Vec<u8>> = arrays.iter().map(|array| vec![0; array.bytes().typical() as usize]).collect();
     let mut b = Builder::new(machine.index, arrays);
     let first = b.tile_number(rows / LANES) * LANES as i64;
     let mut operands = Vec::new();
@@ -211,7 +211,7 @@ fn every_half_widens_exactly_and_every_tie_rounds_to_even() {
 
 #[test]
 fn a_guard_on_a_constant_costs_nothing() {
-    let mut b = Builder::new(I32, vec![Array { dtype: I32, len: 1 }]);
+    let mut b = Builder::new(I32, vec![Array::new(I32, 1)]);
     let address = b.address(Memory::Binding(0), &davit_ir::index::Index::constant(0));
     let operands = [b.load(address, 1, b.level()), b.int(7)];
     let quotient = apply(&mut b, &PLAIN, Div, &operands, I32);

@@ -1,9 +1,9 @@
 //! Copies a contraction's left side, where the tile cannot read it well in place.
 
-use davit_ir::TensorType;
 use davit_ir::flow::{Access, Contraction, Expr, ExprId, Place, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::types::volume;
+use davit_ir::{Size, TensorType};
 
 use super::joined;
 use crate::graph::{Graph, INITIALIZER, StageId, Work, access, axis, buffer_of, in_order};
@@ -15,14 +15,16 @@ pub fn transpose(graph: &mut Graph, id: StageId, lhs: &Access) -> Option<Access>
     const COLUMNS: u64 = 128;
     let (stage, source) = (graph.stage(id), &graph.buffer(buffer_of(lhs)).ty);
     let (mut extents, columns) = (stage.space(), stage.extents.len() - 1);
-    let mut depth = (columns + 1..extents.len()).filter(|&number| extents[number] > 1);
-    let far = |number| lhs.index.stride(axis(number)).unwrap_or(0).unsigned_abs() * source.dtype.bytes() >= FAR;
-    let pays = depth.all(far) && volume(&stage.depth) >= COLUMNS && extents[columns] >= COLUMNS;
-    extents[columns] = 1;
-    if !pays || volume(&extents) > source.elements() {
+    let mut depth = (columns + 1..extents.len()).filter(|&number| extents[number] != 1);
+    let far = |number| lhs.index.stride(axis(number)).unwrap_or_default().typical() * source.dtype.bytes() >= FAR;
+    let pays = depth.all(far) && volume(&stage.depth).typical().min(extents[columns].typical()) >= COLUMNS;
+    extents[columns] = Size::ONE;
+    if !pays || volume(&extents).typical() > source.elements().typical() {
         return None;
     }
-    let block = if graph.buffer(buffer_of(lhs)).home == INITIALIZER { INITIALIZER } else { graph.stages[id].block };
+    let is_fixed = !lhs.index.is_open() && !volume(&extents).is_open();
+    let block =
+        if is_fixed && graph.buffer(buffer_of(lhs)).home == INITIALIZER { INITIALIZER } else { graph.stages[id].block };
     let buffer = graph.add_buffer(TensorType::new(source.dtype, &extents), Place::Temporary, block);
     let copy = access(buffer, in_order(&extents));
     graph.add_copy(id, block, &extents, [lhs.clone(), copy.clone()]);
@@ -31,18 +33,18 @@ pub fn transpose(graph: &mut Graph, id: StageId, lhs: &Access) -> Option<Access>
 
 /// Copies the part of the left side that is read. Each element is converted, or is the first of a `group`: so many, so
 /// far apart, that are joined into a word.
-pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group: Option<(u64, i64)>) -> Access {
+pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group: Option<(u64, Size)>) -> Access {
     let &Contraction { ref lhs, dtype, parts, .. } = contraction;
-    let (block, limit) = (graph.stages[id].block, graph.buffer(buffer_of(lhs)).ty.elements() as i64 - 1);
-    let ((min, max), (taken, apart)) = (lhs.index.range(), group.unwrap_or((1, 0)));
+    let (block, limit) = (graph.stages[id].block, graph.buffer(buffer_of(lhs)).ty.elements() - 1);
+    let ((min, max), (taken, apart)) = (lhs.index.range(), group.unwrap_or((1, Size::ZERO)));
     let reach = apart * (taken as i64 - 1);
     let (first, last) = (min.max(-reach.min(0)), max.min(limit - reach.max(0)));
-    let len = (last - first + 1) as u64;
+    let len = (last - first + 1).max(0);
     // Bytes that fill their parts have no room for a sign, so the word's type tells it.
     let dtype = if parts == 4 && graph.element(lhs.memory).is_unsigned() { dtype.unsigned() } else { dtype };
     let buffer = graph.add_buffer(TensorType::new(dtype, &[len]), Place::Temporary, block);
     let mut stage = Stage::map(&[len]);
-    let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), Index::axis(0, len) + (first + part * apart))));
+    let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), Index::axis(0, len) + (first + apart * part))));
     let elements: Vec<ExprId> = (0..taken as i64).map(load).collect();
     let value = joined(&mut stage, &elements, dtype);
     stage.stores.push(Store { to: access(buffer, Index::axis(0, len)), value });

@@ -36,7 +36,8 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
         (rhs, dtype) = (operands[0], dtypes[operands[0].index()]);
     }
     let (block, rank) = (graph.stages[id].block, stage.extents.len());
-    let constant = graph.is_early(&stage, rhs);
+    let is_fixed = stage.space().iter().enumerate().all(|(number, extent)| number == rank - 2 || !extent.is_open());
+    let constant = is_fixed && graph.is_early(&stage, rhs);
     let compressed = constant && narrow::is_compressed(graph, &stage, rhs, dtype);
     let early = constant && !compressed;
     let invariant = !compressed && loads_of(&stage, rhs).all(|load| graph.is_invariant(buffer_of(load), block));
@@ -48,7 +49,8 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     let is_byte = |dtype: DType| matches!(dtype, DType::I8 | DType::U8);
     // How many bytes a step could take. Three, as of a picture's colours, leave a part of each word spare.
     let choices: &[u64] = if machine.byte_products && dtype == DType::I8 { &[4, 3, 2] } else { &[2] };
-    let divided = choices.iter().find_map(|&taken| Some((stage.depth.iter().position(|n| n % taken == 0)?, taken)));
+    let divided =
+        choices.iter().find_map(|&taken| Some((stage.depth.iter().position(|n| n.is_multiple_of(taken))?, taken)));
     let divided = divided.filter(|_| contraction.dtype == DType::I32 && is_byte(dtype) && is_byte(lhs_dtype));
     if machine.gpu.is_some() {
         // A GPU converts both sides on their way to workgroup memory, or multiplies them as they are.
@@ -58,7 +60,7 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     } else if let Some((number, taken)) = divided {
         // Each step takes one element from each part of the axis, so that all are loaded contiguously.
         stage.depth[number] /= taken;
-        let (share, parts) = (stage.depth[number] as i64, taken.next_power_of_two());
+        let (share, parts) = (stage.depth[number], taken.next_power_of_two());
         let apart = share * contraction.lhs.index.stride(axis(rank + number)).expect("the left side is linear");
         let (whole, mut point, mut integers) = (stage.clone(), axes(&stage.space()), vec![rhs]);
         stage.reindex(&point);
@@ -83,11 +85,12 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
         }
     }
     let (rows, columns) = (stage.extents[rank - 2], stage.extents[rank - 1]);
-    let width = if machine.gpu.is_some() { columns } else { panel_width(machine, contraction.dtype, columns) };
+    let width =
+        if machine.gpu.is_some() { columns.typical() } else { panel_width(machine, contraction.dtype, columns) };
     if compressed {
         narrow::arrange_sources(graph, id, &mut stage, rhs, width);
     }
-    let in_registers = rows <= narrow::VECTOR_ROWS && columns.is_multiple_of(width) && machine.gpu.is_none();
+    let in_registers = rows.is_at_most(narrow::VECTOR_ROWS) && columns.is_multiple_of(width) && machine.gpu.is_none();
     if compressed && in_registers {
         narrow::multiply_in_registers(&mut stage, &contraction, rhs, width);
     } else {

@@ -25,21 +25,21 @@ pub fn is_compressed(graph: &Graph, stage: &Stage, weights: ExprId, dtype: DType
     let formula: Vec<&Expr> = formula_of(stage, weights).collect();
     let is_slow = |expr: &&Expr| matches!(expr, Expr::Apply(op, _) if op.is_function(dtype));
     let sources: Vec<_> = loads_of(stage, weights).map(|load| &graph.buffer(buffer_of(load)).ty).collect();
-    let count = stage.points() / stage.extents[stage.extents.len() - 2];
+    let count = stage.points().typical() / stage.extents[stage.extents.len() - 2].typical();
     let expanded = count.saturating_mul(dtype.bytes());
     dtype.is_float()
         && expanded > CACHED_BYTES
         && formula.len() <= MOST_EXPRS
         && !formula.iter().any(is_slow)
-        && sources.iter().any(|ty| ty.dtype.is_integer() && ty.bytes() >= count / 8)
-        && sources.iter().map(|ty| ty.bytes()).sum::<u64>() <= expanded / 2
+        && sources.iter().any(|ty| ty.dtype.is_integer() && ty.bytes().typical() >= count / 8)
+        && sources.iter().map(|ty| ty.bytes().typical()).sum::<u64>() <= expanded / 2
 }
 
 /// Puts what the `weights` are made of in panels of `width` columns.
 pub fn arrange_sources(graph: &mut Graph, id: StageId, stage: &mut Stage, weights: ExprId, width: u64) {
     let sources: Vec<Access> = loads_of(stage, weights).cloned().collect();
     let columns = stage.extents.len() - 1;
-    let lane = (columns, stage.extents[columns]);
+    let lane = (columns, stage.extents[columns].typical());
     change_loads(graph, stage, |graph, load| {
         sources.contains(load).then(|| in_panels(graph, id, load, lane, width))?
     });
@@ -53,7 +53,7 @@ pub fn multiply_in_registers(stage: &mut Stage, contraction: &Contraction, weigh
     stage.kind = Kind::Reduce(Fold { inputs, inits, combiner: Lambda::binary(ScalarOp::Add, contraction.dtype) });
     let columns = stage.extents.len() - 1;
     stage.extents[columns] /= width;
-    stage.extents.push(width);
+    stage.extents.push(width.into());
     let mut point: Vec<Index> = axes(&stage.space());
     let panel = point.remove(columns);
     point[columns] = panel * width as i64 + point[columns].clone();

@@ -4,7 +4,7 @@ use davit_ir::flow::{Expr, ExprId, Panels, Place, Stage, Store};
 use davit_ir::index::{Index, axes, linearize};
 use davit_ir::scalar::Scalar;
 use davit_ir::types::volume;
-use davit_ir::{DType, TensorType};
+use davit_ir::{DType, TensorType, sizes};
 
 use crate::graph::{BlockId, Graph, INITIALIZER, StageId, Work, access};
 
@@ -20,15 +20,14 @@ pub fn pack(
     let (batch, &[_, columns]) = contraction.extents.split_at(contraction.extents.len() - 2) else {
         unreachable!("a contraction has rows and columns")
     };
-    let shape = [volume(batch), columns.div_ceil(width), volume(&contraction.depth), width];
+    let shape = sizes![volume(batch), columns.div_ceil(width), volume(&contraction.depth), width];
     let place = if block == INITIALIZER { Place::State } else { Place::Temporary };
     let buffer = graph.add_buffer(TensorType::new(dtype, &shape), place, block);
     let origins = graph.stages[id].origins.clone();
     // Zeros pad the last panel. The state starts with them.
     if place == Place::Temporary && !columns.is_multiple_of(width) {
-        let mut stage = Stage::map(&[shape[0], 1, shape[2], width - columns % width]);
-        let index =
-            linearize(&axes(&stage.extents), &shape) + (columns / width * shape[2] * width + columns % width) as i64;
+        let mut stage = Stage::map(&sizes![shape[0], 1, shape[2], shape[1] * width - columns]);
+        let index = linearize(&axes(&stage.extents), &shape) + (columns / width * shape[2] * width + columns % width);
         let value = stage.push(Expr::Constant(Scalar::zero(dtype)));
         stage.stores.push(Store { to: access(buffer, index), value });
         graph.add_stage(Work { stage, block, origins: origins.clone() });
@@ -48,5 +47,5 @@ pub fn pack(
     stage.stores.push(Store { to: access(buffer, linearize(&point, &shape)), value });
     stage.prune();
     graph.add_stage(Work { stage, block, origins });
-    Panels::Packed { start: access(buffer, point[0].clone() * volume(&shape[1..]) as i64), width }
+    Panels::Packed { start: access(buffer, point[0].clone() * volume(&shape[1..])), width }
 }

@@ -3,12 +3,13 @@
 //! That map chooses its own vectors. So it fills them when the results come one by one, transposes results that are
 //! stored along another axis, and has one copy of its formula however many results are computed at once.
 
+use davit_ir::Size;
 use davit_ir::flow::{Access, Array, Expr, Kind, Stage, Store};
 use davit_ir::index::{Index, axes, linearize};
 use davit_ir::kernel::Builder;
 use davit_ir::types::volume;
 
-use super::loops::{Span, nest};
+use super::loops::{Span, nest_blocks, starts};
 use super::{Context, map};
 
 /// Has `compute` run a map of one store, or a reduction of one result, over boxes of the sizes in `batch`.
@@ -24,7 +25,7 @@ pub fn emit(
     if batch.is_empty() {
         return compute(b, cx, stage, spans);
     }
-    let shape: Vec<u64> = batch.iter().map(|&(_, size)| size).collect();
+    let shape: Vec<Size> = batch.iter().map(|&(_, size)| size.into()).collect();
     let place = |point: &[Index]| linearize(&batch.iter().map(|&(n, _)| point[n].clone()).collect::<Vec<_>>(), &shape);
     let mut bare = stage.clone();
     let value = if stage.kind == Kind::Map { stage.stores[0].value } else { bare.push(Expr::Result(0)) };
@@ -38,10 +39,9 @@ pub fn emit(
         rest.exprs[value.index()] = Expr::Result(0);
     }
     let rest = map::epilogue(&rest, held);
-    nest(b, spans, batch, &mut |b, starts, sizes| {
-        let spans = Span::all(starts, sizes);
-        cx.move_local(memory, place(starts));
-        compute(b, cx, &bare, &spans);
-        map::emit(b, cx, &rest, &spans);
+    nest_blocks(b, spans, batch, &mut |b, pieces| {
+        cx.move_local(memory, place(&starts(pieces)));
+        compute(b, cx, &bare, pieces);
+        map::emit(b, cx, &rest, pieces);
     });
 }

@@ -6,6 +6,7 @@
 //! Neighbouring points that read the same weights, as in a depthwise convolution, are folded together as a gang. Each
 //! has its own accumulators, and they share their loads.
 
+use davit_ir::Size;
 use davit_ir::flow::{ExprId, Fold, Kind, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value, Variable};
@@ -13,7 +14,7 @@ use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
 use super::keys::Keys;
-use super::loops::{Span, nest, space, with_lanes};
+use super::loops::{Span, nest, with, with_lanes};
 use super::scope::{Body, Scope, constant};
 use super::sums::{self, Totals};
 use super::vectorize::Vectors;
@@ -31,7 +32,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans
 
 fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], vectors: &Vectors) {
     let &Vectors { along, gang, .. } = vectors;
-    let (rank, space) = (spans.len(), space(stage, spans));
+    let (rank, space) = (spans.len(), stage.space());
     let (outer, inner) = (along.filter(|&(number, _)| number < rank), along.filter(|&(number, _)| number >= rank));
     let others = (rank..space.len()).filter(|&number| inner.is_none_or(|(other, _)| other != number));
     let loops: Vec<(usize, u64)> = others.map(|number| (number, 1)).chain(inner).collect();
@@ -40,19 +41,20 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
     let op = fold.combiner.associative_op().filter(|_| matches!(stage.kind, Kind::Reduce(_)));
     let keyed = op.and_then(|op| Keys::of(cx.machine, fold, op));
     let (keys, fold) = keyed.as_ref().map_or((None, fold), |(keys, fold)| (Some(*keys), fold));
-    let fold_piece = |b: &mut Builder, starts: &[Index], sizes: &[u64]| {
-        let mut sizes = sizes.to_vec();
-        let gang = gang.map(|(number, _)| (number, std::mem::replace(&mut sizes[number], 1)));
-        let (mut point, lanes) = with_lanes(b, starts, &sizes);
+    let register = fold.combiner.params.iter().map(|dtype| cx.machine.lanes(dtype.accumulator())).min().unwrap_or(1);
+    let fold_piece = |b: &mut Builder, pieces: &[Span]| {
+        let mut pieces = pieces.to_vec();
+        let gang = gang.map(|(number, _)| (number, std::mem::replace(&mut pieces[number].size, Size::ONE).typical()));
+        let (mut point, lanes) = with_lanes(b, &pieces);
         point.resize(space.len(), Index::default());
         let lanes = inner.map_or(lanes, |(_, lanes)| lanes);
-        let folder = Folder { body: &body, fold, space: &space, op, keys, lanes, gang };
+        let folder = Folder { body: &body, fold, space: &space, op, keys, lanes, register, gang };
         let members = folder.members(&point);
         let inits: Vec<Value> =
             members.iter().flat_map(|point| folder.operands(b, &mut body.at(point), &fold.inits)).collect();
         let first = if inner.is_some() { vec![folder.identity(b)] } else { inits.clone() };
         let accumulators = folder.accumulators(b, &first);
-        folder.walk(b, &loops, &mut point, folder.lanes, &Totals { parts: &accumulators, before: &[] });
+        folder.walk(b, &loops, &mut point, &Span::whole(folder.lanes), &Totals { parts: &accumulators, before: &[] });
         if !matches!(stage.kind, Kind::Reduce(_)) {
             return;
         }
@@ -70,16 +72,30 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
             scope.store(b);
         }
     };
-    let register = fold.combiner.params.iter().map(|dtype| cx.machine.lanes(dtype.accumulator())).min().unwrap_or(1);
-    nest(b, spans, &[gang.as_slice(), outer.as_slice()].concat(), &mut |b, starts, sizes| {
-        let Some((number, _)) = outer else { return fold_piece(b, starts, sizes) };
-        // LLVM would carry a ragged vector of several registers round the loop as so many scalars.
-        let (mut starts, mut sizes, mut left) = (starts.to_vec(), sizes.to_vec(), sizes[number]);
-        while left > 0 {
-            sizes[number] = if left > register { 1 << left.ilog2() } else { left };
-            fold_piece(b, &starts, &sizes);
-            starts[number] = starts[number].clone() + sizes[number] as i64;
-            left -= sizes[number];
+    let fold_gang = |b: &mut Builder, pieces: &[Span]| {
+        let Some((number, lanes)) = outer else { return fold_piece(b, pieces) };
+        pieces[number].strip(b, lanes, &mut |b, piece| {
+            if piece.is_open() {
+                return piece.narrowed(b, register, &mut |b, piece| fold_piece(b, &with(pieces, number, piece)));
+            }
+            // LLVM would carry a ragged vector of several registers round the loop as so many scalars.
+            let (mut start, mut left) = (piece.start.clone(), piece.most());
+            while left > 0 {
+                let size = if left > register { 1 << left.ilog2() } else { left };
+                fold_piece(b, &with(pieces, number, Span::new(start.clone(), size)));
+                (start, left) = (start + size, left - size);
+            }
+        });
+    };
+    let others = outer.map_or(spans.to_vec(), |(number, _)| with(spans, number, Span::whole(1)));
+    nest(b, &others, gang.as_slice(), &mut |b, pieces| {
+        let pieces = outer.map_or(pieces.to_vec(), |(number, _)| with(pieces, number, spans[number].clone()));
+        // What an open axis leaves of a gang is folded point by point.
+        match gang {
+            Some((number, _)) => {
+                pieces[number].narrowed(b, 1, &mut |b, piece| fold_gang(b, &with(&pieces, number, piece)))
+            }
+            None => fold_gang(b, &pieces),
         }
     });
 }
@@ -87,12 +103,13 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
 struct Folder<'a> {
     body: &'a Body<'a>,
     fold: &'a Fold,
-    space: &'a [u64],
+    space: &'a [Size],
     /// The combiner, if its steps may be regrouped.
     op: Option<ScalarOp>,
     keys: Option<Keys>,
-    /// Of each accumulator.
+    /// Of each accumulator, and of a register.
     lanes: u64,
+    register: u64,
     /// The axis along which several points are folded together, and how many.
     gang: Option<(usize, u64)>,
 }
@@ -132,41 +149,52 @@ impl Folder<'_> {
         all
     }
 
-    /// Runs `loops` around the steps of the fold. `filled` lanes hold elements.
-    fn walk(&self, b: &mut Builder, loops: &[(usize, u64)], point: &mut [Index], filled: u64, into: &Totals) {
+    /// Runs `loops` around the steps of the fold. The lanes that `filled` reaches hold elements.
+    fn walk(&self, b: &mut Builder, loops: &[(usize, u64)], point: &mut [Index], filled: &Span, into: &Totals) {
         let Some((&(number, step), rest)) = loops.split_first() else {
             let members = self.members(point).into_iter().zip(into.parts.chunks(self.fold.inits.len()));
             return members.for_each(|(point, parts)| self.step(b, &point, filled, &Totals { parts, ..*into }));
         };
         let trips = |loops: &[(usize, u64)]| {
-            volume(&loops.iter().map(|&(n, step)| self.space[n].div_ceil(step)).collect::<Vec<_>>())
+            volume(&loops.iter().map(|&(n, step)| (self.space[n].range().1 as u64).div_ceil(step)).collect::<Vec<_>>())
         };
-        let mut piece = |b: &mut Builder, start: Index, size: u64, into: &Totals| {
-            point[number] = start + b.lane_numbers(size);
-            self.walk(b, rest, point, if step > 1 { size } else { filled }, into);
+        let mut visit = |b: &mut Builder, piece: Span, into: &Totals| {
+            piece.narrowed(b, self.register, &mut |b, piece| {
+                point[number] = piece.lanes(b);
+                self.walk(b, rest, point, if step > 1 { &piece } else { filled }, into);
+            });
         };
         let (extent, all) = (self.space[number], trips(loops));
-        if all.saturating_mul(self.body.stage.exprs.len() as u64) <= UNROLLED && all <= 9 {
+        if let Some(extent) = extent.fixed()
+            && all.saturating_mul(self.body.stage.exprs.len() as u64) <= UNROLLED
+            && all <= 9
+        {
             for start in (0..extent).step_by(step as usize) {
-                piece(b, Index::constant(start as i64), step.min(extent - start), into);
+                visit(b, Span::new(Index::constant(start), step.min(extent - start)), into);
             }
         } else if sums::is_float_sum(self.fold) {
-            sums::strip(b, Span::whole(extent), [step, trips(rest)], into, &mut piece);
+            sums::strip(b, Span::whole(extent), [step, trips(rest)], into, &mut visit);
         } else {
-            Span::whole(extent).strip(b, step, &mut |b, start, size| piece(b, start, size, into));
+            Span::whole(extent).strip(b, step, &mut |b, piece| visit(b, piece, into));
         }
     }
 
-    fn step(&self, b: &mut Builder, point: &[Index], filled: u64, into: &Totals) {
+    fn step(&self, b: &mut Builder, point: &[Index], filled: &Span, into: &Totals) {
         let mut scope = self.body.at(point);
         let mut arguments: Vec<Value> = into.parts.iter().map(|&variable| b.read(variable)).collect();
         let results = match self.body.factors(self.fold.inputs[0]) {
-            Some(factors) if self.op == Some(ScalarOp::Add) && filled == self.lanes => {
+            Some(factors) if self.op == Some(ScalarOp::Add) && filled.size == self.lanes && !filled.is_open() => {
                 let operands = [scope.values(b, &factors), arguments].concat();
                 vec![b.apply(ScalarOp::MulAdd, &operands)]
             }
             _ => {
                 arguments.extend(self.operands(b, &mut scope, &self.fold.inputs));
+                if filled.is_open() {
+                    let numbers = b.lane_numbers(filled.most());
+                    let choice = [filled.reaches(b, &numbers), arguments[1], self.identity(b)];
+                    arguments[1] = b.apply(ScalarOp::Select, &choice);
+                }
+                let filled = filled.most();
                 if filled < self.lanes {
                     let [some, nothing] = [arguments[1], self.identity(b)].map(|value| b.splat(value, filled));
                     arguments[1] = b.shuffle(some, nothing, (0..self.lanes).map(|lane| lane.min(filled)));

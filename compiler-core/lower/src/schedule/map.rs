@@ -15,8 +15,8 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
         }
         Vectors { along, batch, .. } => batches::emit(b, cx, stage, spans, &batch, |b, cx, stage, spans| {
             let body = Body::new(b, cx, stage);
-            nest(b, spans, along.as_slice(), &mut |b, starts, sizes| {
-                let (point, _) = with_lanes(b, starts, sizes);
+            nest(b, spans, along.as_slice(), &mut |b, pieces| {
+                let (point, _) = with_lanes(b, pieces);
                 body.at(&point).store(b);
             });
         }),

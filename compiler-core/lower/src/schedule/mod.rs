@@ -23,14 +23,14 @@ mod vectorize;
 
 use std::collections::BTreeMap;
 
-use davit_ir::DType;
 use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::index::{Index, delinearize, linearize};
 use davit_ir::kernel::{Builder, Kernel};
 use davit_ir::machine::Machine;
 use davit_ir::text::join;
 use davit_ir::types::volume;
-use loops::{Span, space};
+use davit_ir::{DType, Size};
+use loops::{Span, space, starts};
 pub use tiling::panel_width;
 use tiling::{Tiling, tiling};
 use vectorize::{Vectors, vectorize};
@@ -45,18 +45,19 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
     }
     let stored = |array: &Array| Array { dtype: storage(array.dtype), len: array.len };
     let mut b = Builder::new(machine.index, dispatch.bindings.iter().map(stored).collect());
+    b.wide_products = true;
     let Tiling { sizes, order } = tiling(&with_locals_for(dispatch, &dispatch.grid).0, machine);
-    let (tiled, steps) = with_locals_for(dispatch, &sizes);
-
-    let counts: Vec<u64> = order.iter().map(|&along| dispatch.grid[along].div_ceil(sizes[along])).collect();
+    let most: Vec<Size> = sizes.iter().map(|size| size.range().1.into()).collect();
+    let (tiled, steps) = with_locals_for(dispatch, &most);
+    let counts: Vec<Size> = order.iter().map(|&along| dispatch.grid[along].div_ceil(sizes[along])).collect();
     let mut spans = vec![Span::whole(1); sizes.len()];
     for (&along, position) in order.iter().zip(delinearize(&b.tile_number(volume(&counts)), &counts)) {
         spans[along] = Span::tile(&mut b, &position, sizes[along], dispatch.grid[along]);
     }
-    let starts: Vec<Index> = spans.iter().map(|span| span.start.clone()).collect();
+
     let mut cx = Context { machine, bindings: &dispatch.bindings, locals: BTreeMap::new() };
     for (&array, step) in tiled.locals.iter().zip(steps) {
-        cx.local(&mut b, array, linearize(&starts, &sizes) * step as i64);
+        cx.local(&mut b, array, linearize(&starts(&spans), &most) * step);
     }
 
     match dispatch.repeat {
@@ -121,7 +122,7 @@ impl Context<'_> {
 }
 
 /// Makes each local hold a whole tile's grid points. Also gives how far apart it puts neighbouring points.
-fn with_locals_for(dispatch: &Dispatch, tile: &[u64]) -> (Dispatch, Vec<u64>) {
+fn with_locals_for(dispatch: &Dispatch, tile: &[Size]) -> (Dispatch, Vec<Size>) {
     let mut tiled = dispatch.clone();
     let mut steps = Vec::new();
     for (local, number) in tiled.locals.iter_mut().zip(0..) {
@@ -129,11 +130,11 @@ fn with_locals_for(dispatch: &Dispatch, tile: &[u64]) -> (Dispatch, Vec<u64>) {
         // Where the writer's inner loop runs along the grid, the grid points are interleaved.
         let writer = dispatch.stages.iter().find(|stage| stage.stores.iter().any(|store| store.to.memory == memory));
         let interleaved = writer.is_some_and(|stage| stage.grid.iter().any(|&axis| axis + 1 == stage.extents.len()));
-        let (step, spread) = if interleaved { (1, volume(tile)) } else { (local.len, 1) };
+        let (step, spread) = if interleaved { (Size::ONE, volume(tile)) } else { (local.len, Size::ONE) };
         for stage in &mut tiled.stages {
             let point: Vec<Index> = stage.grid.iter().map(|&axis| Index::axis(axis, stage.extents[axis])).collect();
             for access in stage.accesses_mut().filter(|access| access.memory == memory) {
-                access.index = access.index.clone() * spread as i64 + linearize(&point, tile) * step as i64;
+                access.index = access.index.clone() * spread + linearize(&point, tile) * step;
             }
         }
         local.len *= volume(tile);
@@ -142,13 +143,22 @@ fn with_locals_for(dispatch: &Dispatch, tile: &[u64]) -> (Dispatch, Vec<u64>) {
     (tiled, steps)
 }
 
-/// The kinds of the stages, and the space of the largest, as in `reduce_map_128x384`.
+/// The kinds of the stages, and the space of the largest, as in `reduce_map_128x384`. An open extent is `N`.
 fn name(dispatch: &Dispatch) -> String {
     let mut kinds: Vec<&str> = dispatch.stages.iter().map(|stage| stage.kind.name()).collect();
     kinds.dedup();
     if dispatch.repeat.is_some() {
         kinds = vec!["loop"];
     }
-    let space = dispatch.stages.iter().max_by_key(|stage| stage.points()).map(Stage::space).unwrap_or_default();
-    format!("{}_{}", kinds.join("_"), if space.is_empty() { "1".to_owned() } else { join(space, "x") })
+    let space =
+        dispatch.stages.iter().max_by_key(|stage| stage.points().typical()).map(Stage::space).unwrap_or_default();
+    format!(
+        "{}_{}",
+        kinds.join("_"),
+        if space.is_empty() {
+            "1".to_owned()
+        } else {
+            join(space.iter().map(|extent| extent.fixed().map_or("N".into(), |extent| extent.to_string())), "x")
+        }
+    )
 }

@@ -4,17 +4,18 @@
 //! over memory that fusion saves.
 
 use davit_ir::DType::{self, BF16, F16, F32};
+use davit_ir::Size;
 use davit_ir::flow::Access;
 use davit_ir::index::Index;
-use davit_ir::kernel::{Builder, Factors, Memory, Pack, Run, Statement, Tile};
-use davit_ir::types::volume;
+use davit_ir::kernel::{Builder, Factors, Memory, Pack, Statement, Tile};
 
 use super::Context;
-use super::tile::past;
+use super::loops::Span;
+use super::tile::{Steps, past};
 use crate::graph::axis;
 
 /// The arguments are those of [`tile::emit`](super::tile::emit). Four parts always have a routine.
-pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps: u64) -> bool {
+pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps: Size) -> bool {
     let [sums, rows, panel] = [tile.sums, tile.rows[0], tile.panel].map(|address| cx.element(address.memory));
     let factors = match (sums, panel) {
         _ if parts == 4 => Factors::Bytes(if rows.is_signed() { DType::I8 } else { DType::U8 }),
@@ -28,14 +29,14 @@ pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps:
         let mut part = Tile { columns: tile.panel_stride.min(tile.columns - first), ..tile.clone() };
         if first > 0 {
             part.sums = past(b, tile.sums, Index::constant(first as i64));
-            part.panel = past(b, tile.panel, Index::constant((first * panel_steps) as i64));
+            part.panel = past(b, tile.panel, Index::constant(panel_steps * first));
         }
         b.push(Statement::Tile(factors, Box::new(part)));
     }
     true
 }
 
-/// Copies what `load` reads in a box of its stage into a panel of `width` columns. The box has `counts` along the
+/// Copies what `load` reads in a box of its stage into a panel of `width` columns. The box spans the `pieces` of the
 /// depth, and starts at `point`.
 pub fn pack(
     b: &mut Builder,
@@ -43,15 +44,16 @@ pub fn pack(
     (panel, width): (Memory, u64),
     load: &Access,
     point: &[Index],
-    (columns, counts): (u64, &[u64]),
+    (columns, pieces): (u64, &[Span]),
 ) -> bool {
-    let first_of_depth = point.len() - counts.len();
-    let long = counts.iter().position(|&count| count == volume(counts));
-    let stride = long.and_then(|number| load.index.stride(axis(first_of_depth + number)));
-    let is_plain = load.index.stride(axis(first_of_depth - 1)) == Some(1) && cx.element(load.memory) == F32;
+    let first_of_depth = point.len() - pieces.len();
+    let steps: u64 = pieces.iter().map(Span::most).product();
+    let Some(long) = pieces.iter().position(|piece| piece.most() == steps) else { return false };
+    let stride = load.index.stride(axis(first_of_depth + long));
+    let is_plain = load.index.stride(axis(first_of_depth - 1)) == Some(Size::ONE) && cx.element(load.memory) == F32;
     let Some(stride) = stride.filter(|_| cx.machine.tile_routine && is_plain && width < 128) else { return false };
     let from = b.address(load.memory, &cx.position(load.memory, load.index.at(point)));
-    let (panel, steps) = (b.address(panel, &Index::default()), Run { count: volume(counts), stride });
+    let (panel, steps) = (b.address(panel, &Index::default()), Steps { count: pieces[long].count(), stride }.run(b));
     b.push(Statement::Pack(Box::new(Pack { panel, width, from, columns, steps })));
     true
 }

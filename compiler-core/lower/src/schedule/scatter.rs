@@ -7,7 +7,7 @@ use davit_ir::flow::{Access, Array, Expr, ExprId, Kind, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::kernel::Builder;
 
-use super::loops::{Span, nest, with_lanes};
+use super::loops::{Span, nest, nest_blocks, with_lanes};
 use super::scope::Body;
 use super::{Context, map};
 
@@ -17,24 +17,26 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
     let along = cx.vectors(stage, spans).along;
     let spans = with_depth(stage, spans);
     let (ready, dtypes) = (ready_values(stage), Body::new(b, cx, stage).dtypes);
-    if along.is_some() || ready.is_empty() || stage.depth.last().is_none_or(|&steps| steps < BATCH) {
+    if along.is_some()
+        || ready.is_empty()
+        || stage.depth.last().is_none_or(|&steps| !steps.is_open() && steps.typical() < BATCH)
+    {
         return emit_steps(b, cx, stage, &spans, along);
     }
 
     let (last, mut steps) = (spans.len() - 1, stage.clone());
     let mut prologue = Stage { exprs: stage.exprs.clone(), ..Stage::map(&stage.space()) };
     for value in ready {
-        let memory = cx.local(b, Array { dtype: dtypes[value.index()], len: BATCH }, Index::default());
+        let memory = cx.local(b, Array::new(dtypes[value.index()], BATCH), Index::default());
         let to = Access { memory, index: Index::axis(last, spans[last].size) };
         steps.exprs[value.index()] = Expr::Load(to.clone());
         prologue.stores.push(Store { to, value });
     }
     prologue.prune();
-    nest(b, &spans, &[(last, BATCH)], &mut |b, starts, sizes| {
-        let batch = Span::all(starts, sizes);
-        prologue.stores.iter().for_each(|store| cx.move_local(store.to.memory, starts[last].clone()));
-        map::emit(b, cx, &prologue, &batch);
-        emit_steps(b, cx, &steps, &batch, None);
+    nest_blocks(b, &spans, &[(last, BATCH)], &mut |b, batch| {
+        prologue.stores.iter().for_each(|store| cx.move_local(store.to.memory, batch[last].start.clone()));
+        map::emit(b, cx, &prologue, batch);
+        emit_steps(b, cx, &steps, batch, None);
     });
 }
 
@@ -62,8 +64,8 @@ pub fn with_depth(stage: &Stage, spans: &[Span]) -> Vec<Span> {
 /// Runs the steps as they are. `spans` covers the depth too.
 pub fn emit_steps(b: &mut Builder, cx: &Context, stage: &Stage, spans: &[Span], along: Option<(usize, u64)>) {
     let body = Body::new(b, cx, stage);
-    nest(b, spans, along.as_slice(), &mut |b, starts, sizes| {
-        let mut scope = body.at(&with_lanes(b, starts, sizes).0);
+    nest(b, spans, along.as_slice(), &mut |b, pieces| {
+        let mut scope = body.at(&with_lanes(b, pieces).0);
         match stage.kind {
             Kind::Scatter { guard: Some(guard) } => {
                 let inside = scope.value(b, guard);

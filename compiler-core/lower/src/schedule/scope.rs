@@ -3,11 +3,11 @@
 //! Lanes are just a variable in the point's coordinates. A value stays scalar until something makes it vary, and an
 //! access is contiguous exactly when the simplified index says so.
 
-use davit_ir::DType;
 use davit_ir::flow::{Access, Expr, ExprId, Memory, Stage};
 use davit_ir::index::{Index, Name, Var};
 use davit_ir::kernel::{Builder, Level, MAX_LANES, Value};
 use davit_ir::scalar::{Comparison, Lambda, Scalar, ScalarOp, Term};
+use davit_ir::{DType, Size};
 
 use super::Context;
 use crate::legalize::{self, register};
@@ -101,7 +101,7 @@ impl Scope<'_> {
             Expr::Constant(scalar) => constant(b, *scalar),
             Expr::Index(index, dtype) => {
                 let index = self.index(b, index);
-                let narrow = if index.is_within(1 << 31) { DType::I32 } else { cx.machine.index };
+                let narrow = if index.is_within(1u64 << 31) { DType::I32 } else { cx.machine.index };
                 let value = b.index(&index);
                 let value = b.apply(ScalarOp::Convert(narrow), &[value]);
                 legalize::apply(b, cx.machine, ScalarOp::Convert(*dtype), &[value], narrow)
@@ -167,17 +167,31 @@ impl Scope<'_> {
 
 fn clamp(b: &mut Builder, mut value: Value, Var { min, max, .. }: Var, index: DType) -> Index {
     let dtype = b.ty(value).dtype;
-    for (op, bound) in [(ScalarOp::Max, min), (ScalarOp::Min, max)] {
-        let bound = b.constant(Scalar::int(dtype, i128::from(bound).clamp(dtype.range().0, dtype.range().1)));
+    let bounds = [(ScalarOp::Max, min, min.range().0), (ScalarOp::Min, max, max.range().1)];
+    for (op, bound, loosest) in bounds {
+        let loosest = if bound.is_open() { loosest.clamp(i32::MIN.into(), i32::MAX.into()) } else { loosest };
+        let loosest = b.constant(Scalar::int(dtype, i128::from(loosest).clamp(dtype.range().0, dtype.range().1)));
+        value = b.apply(op, &[value, loosest]);
+    }
+    value = b.apply(ScalarOp::Convert(index), &[value]);
+    for (op, bound, _) in bounds.into_iter().filter(|bound| bound.1.is_open()) {
+        let bound = b.size(bound);
         value = b.apply(op, &[value, bound]);
     }
-    Index::value(b.apply(ScalarOp::Convert(index), &[value]).0 as usize, min, max)
+    Index::value(value.0 as usize, min, max)
+}
+
+/// Whether a step is 0 in some calls and 1 in the others.
+pub fn is_switch(step: Size) -> bool {
+    step.is_open() && step.is_nonnegative() && step.is_at_most(1)
 }
 
 /// How an index differs between lanes.
 enum Spread {
     /// By a constant step: the first lane's index, the step and the count of lanes.
     Strided(Index, i64, u64),
+    /// The same, by a step that [is a switch](is_switch).
+    Switched(Index, Size, u64),
     Scattered(u64),
 }
 
@@ -187,8 +201,12 @@ fn spread(b: &mut Builder, index: &Index) -> Spread {
     let lanes = vectors.first().map_or(1, lanes_of);
     match (&vectors[..], vectors.first().and_then(|var| index.stride(var.name))) {
         ([], _) => Spread::Strided(index.clone(), 1, 1),
-        (&[var], Some(step)) if Index::var(var) == b.lane_numbers(lanes) => {
-            Spread::Strided(index.with(var.name, &Index::default()), step, lanes)
+        (&[var], Some(step)) if Index::var(var) == b.lane_numbers(lanes) && (!step.is_open() || is_switch(step)) => {
+            let first = index.with(var.name, &Index::default());
+            match step.as_int() {
+                Some(step) => Spread::Strided(first, step, lanes),
+                None => Spread::Switched(first, step, lanes),
+            }
         }
         _ => Spread::Scattered(lanes),
     }
@@ -205,6 +223,16 @@ pub fn load(b: &mut Builder, cx: &Context, memory: Memory, index: &Index, since:
             let reach = step * (lanes as i64 - 1);
             let wide = row(b, &(first + reach.min(0)), reach.unsigned_abs() + 1);
             b.shuffle(wide, wide, (0..lanes as i64).map(|lane| (lane * step - reach.min(0)) as u64))
+        }
+        Spread::Switched(first, step, lanes) => {
+            let (one, sides) = (row(b, &first, 1), [b.size(step), b.int(0)]);
+            let (repeated, moves) = (b.splat(one, lanes), b.apply(ScalarOp::Compare(Comparison::Ne), &sides));
+            let loaded = b.variable(repeated);
+            b.when(moves, |b| {
+                let all = row(b, &first, lanes);
+                b.assign(loaded, all);
+            });
+            b.read(loaded)
         }
         Spread::Strided(_, _, lanes) | Spread::Scattered(lanes) => row(b, index, lanes),
     };
@@ -229,7 +257,7 @@ pub fn store(b: &mut Builder, memory: Memory, index: &Index, mut value: Value) {
             let (address, value) = (b.address(memory, &(first.clone() + step * lane as i64)), b.extract(value, lane));
             b.store(address, value);
         }),
-        Spread::Scattered(lanes) => {
+        Spread::Switched(_, _, lanes) | Spread::Scattered(lanes) => {
             let all = b.address(memory, index);
             for lane in 0..lanes {
                 let (index, value) = (b.extract(all.index, lane), b.extract(value, lane));

@@ -3,6 +3,7 @@
 //! Their few-element state moves into locals while they run. A back end can keep those in registers, which it cannot
 //! do with a binding, since it does not know what else may point there.
 
+use davit_ir::Size;
 use davit_ir::flow::{Access, Expr, Memory, Repeat, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, REGISTER_LOCAL_BYTES};
@@ -11,7 +12,12 @@ use super::{Context, emit_stage, scope};
 
 pub fn emit(b: &mut Builder, cx: &mut Context, mut stages: Vec<Stage>, Repeat { test, mut flag }: Repeat) {
     let mut write_backs = Vec::new();
-    for (&array, number) in cx.bindings.iter().zip(0..).filter(|(array, _)| array.bytes() <= REGISTER_LOCAL_BYTES) {
+    for (&array, number) in cx
+        .bindings
+        .iter()
+        .zip(0..)
+        .filter(|(array, _)| array.bytes().fixed().is_some_and(|bytes| bytes <= REGISTER_LOCAL_BYTES))
+    {
         let (binding, local) = (Memory::Binding(number), cx.local(b, array, Index::default()));
         emit_stage(b, cx, &copy(binding, local, array.len), &[]);
         if stages.iter().flat_map(|stage| &stage.stores).any(|store| store.to.memory == binding) {
@@ -34,7 +40,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, mut stages: Vec<Stage>, Repeat { 
     run(b, &write_backs);
 }
 
-fn copy(from: Memory, to: Memory, len: u64) -> Stage {
+fn copy(from: Memory, to: Memory, len: Size) -> Stage {
     let (mut stage, whole) = (Stage::map(&[len]), |memory| Access { memory, index: Index::axis(0, len) });
     let value = stage.push(Expr::Load(whole(from)));
     stage.stores.push(Store { to: whole(to), value });

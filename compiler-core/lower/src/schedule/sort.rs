@@ -1,24 +1,25 @@
 //! A bottom-up merge sort, which goes back and forth between the two halves of a local for each input.
 
+use davit_ir::Size;
 use davit_ir::flow::{Array, ExprId, Memory, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Value};
-use davit_ir::scalar::ScalarOp::{Add, And, Compare, Min, Not, Or, Select, Shl};
+use davit_ir::scalar::ScalarOp::{Add, And, Clz, Compare, Min, Not, Or, Select, Shl, Sub};
 use davit_ir::scalar::{Comparison, Lambda};
 
 use super::Context;
-use super::loops::{Span, nest};
+use super::loops::{Span, nest, starts};
 use super::scope::{Body, load, store};
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, inputs: &[ExprId], less: &Lambda, spans: &[Span]) {
     let len = stage.depth[0];
     let rows =
-        less.params[..inputs.len()].iter().map(|&dtype| cx.local(b, Array { dtype, len: 2 * len }, Index::default()));
+        less.params[..inputs.len()].iter().map(|&dtype| cx.local(b, Array { dtype, len: len * 2 }, Index::default()));
     let rows: Vec<Memory> = rows.collect();
-    let sorter = Sorter { body: Body::new(b, cx, stage), rows, less, len: len as i64 };
-    let (count, passes) = (Index::constant(sorter.len), Index::constant(len.next_power_of_two().ilog2().into()));
-    nest(b, spans, &[], &mut |b, starts, _| {
-        let at = |position: &Index| sorter.body.at(&[starts, std::slice::from_ref(position)].concat());
+    let sorter = Sorter { body: Body::new(b, cx, stage), rows, less, len };
+    let (count, passes) = (Index::constant(sorter.len), doublings(b, len));
+    nest(b, spans, &[], &mut |b, pieces| {
+        let at = |position: &Index| sorter.body.at(&[starts(pieces), vec![position.clone()]].concat());
         b.repeat(&count, |b, position| {
             let values = at(&position).values(b, inputs);
             sorter.write(b, &position, &values);
@@ -32,11 +33,19 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, inputs: &[ExprId],
     });
 }
 
+/// How often 1 must be doubled to reach `len`.
+pub fn doublings(b: &mut Builder, len: Size) -> Index {
+    let last = b.size(len.max(1) - 1);
+    let sides = [b.int(b.ty(last).dtype.bits().into()), b.apply(Clz, &[last])];
+    let bits = b.apply(Sub, &sides);
+    b.as_constant(bits).map_or(Index::value(bits.0 as usize, 0, 31), |bits| Index::constant(bits.to_int()))
+}
+
 struct Sorter<'a> {
     body: Body<'a>,
     rows: Vec<Memory>,
     less: &'a Lambda,
-    len: i64,
+    len: Size,
 }
 
 impl Sorter<'_> {
@@ -55,7 +64,7 @@ impl Sorter<'_> {
 
     /// Merges each two neighbouring runs of `2^pass` elements, with no branch on a comparison.
     fn merge(&self, b: &mut Builder, pass: &Index) {
-        let [zero, one, last, len] = [0, 1, self.len - 1, self.len].map(|value| b.int(value));
+        let [zero, one, last, len] = [Size::ZERO, Size::ONE, self.len - 1, self.len].map(|value| b.size(value));
         let shift = b.index(pass);
         let width = b.apply(Shl, &[one, shift]);
         let [left, middle, right, end] = [zero; 4].map(|value| b.variable(value));

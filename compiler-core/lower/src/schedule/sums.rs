@@ -4,7 +4,7 @@
 //! long sum is a sum of blocks, and a longer one a sum of sums of blocks.
 
 use davit_ir::flow::Fold;
-use davit_ir::index::Index;
+
 use davit_ir::kernel::{Builder, Value, Variable};
 use davit_ir::scalar::{Scalar, ScalarOp};
 
@@ -36,22 +36,22 @@ impl Totals<'_> {
     }
 }
 
-/// Adds a piece of a loop, from its start and of its size, to the totals.
-pub type Visit<'a> = dyn FnMut(&mut Builder, Index, u64, &Totals) + 'a;
+/// Adds a piece of a loop,  to the totals.
+pub type Visit<'a> = dyn FnMut(&mut Builder, Span, &Totals) + 'a;
 
 /// Strips `span` by `step`, where each piece adds `terms` terms to each of the totals.
 pub fn strip(b: &mut Builder, span: Span, [step, terms]: [u64; 2], totals: &Totals, visit: &mut Visit) {
-    let pieces = span.size.div_ceil(step);
+    let pieces = (span.size.range().1 as u64).div_ceil(step);
     let blocks = (1..=LEVELS).rev().map(|level| (BLOCK.pow(level) / terms).max(1));
     let block = blocks.filter(|&block| pieces > 2 * block && (block > 1 || terms > 1)).max();
-    let Some(block) = block else { return span.strip(b, step, &mut |b, start, size| visit(b, start, size, totals)) };
-    span.strip(b, block * step, &mut |b, start, size| {
+    let Some(block) = block else { return span.strip(b, step, &mut |b, piece| visit(b, piece, totals)) };
+    span.blocks(b, block * step, &mut |b, block| {
         let so_far: Vec<Value> = totals.parts.iter().map(|&part| b.read(part)).collect();
         let zero = b.constant(Scalar::float(b.ty(so_far[0]).dtype, -0.0));
         let zero = b.splat(zero, b.ty(so_far[0]).lanes);
         let (parts, before): (Vec<Variable>, _) =
             (so_far.iter().map(|_| b.variable(zero)).collect(), totals.running(b, &so_far));
-        strip(b, Span::new(start, size), [step, terms], &Totals { parts: &parts, before: &before }, visit);
+        strip(b, block, [step, terms], &Totals { parts: &parts, before: &before }, visit);
         for (&whole, part) in totals.parts.iter().zip(parts) {
             let terms = [b.read(whole), b.read(part)];
             let sum = b.apply(ScalarOp::Add, &terms);

@@ -1,16 +1,30 @@
 //! The tile operation, spelled out. This defines it, and serves wherever the back end has no routine for its types.
 
-use davit_ir::DType;
 use davit_ir::index::Index;
-use davit_ir::kernel::{Address, Builder, Statement, Tile, Value};
+use davit_ir::kernel::{Address, Builder, Run, Statement, Tile, Value};
 use davit_ir::scalar::{Scalar, ScalarOp};
+use davit_ir::{DType, Size};
 
 use super::{Context, routines};
 use crate::legalize;
 
+/// A loop along the depth, before it is computed as a [`Run`].
+#[derive(Clone)]
+pub struct Steps {
+    pub count: Index,
+    pub stride: Size,
+}
+
+impl Steps {
+    pub fn run(&self, b: &mut Builder) -> Run {
+        Run { count: b.index(&self.count), stride: b.size(self.stride) }
+    }
+}
+
 /// Each element of both sides holds `parts` integers, and each step sums as many products.
-/// Columns past the panel's stride are those of the following panels, which are `panel_steps` deep.
-pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, parts: u64, panel_steps: u64) {
+/// Columns past the panel's stride are those of the following panels, which are `panel_steps` deep. The
+/// tile's depth is given as steps too, of which only the outermost that are several may be open.
+pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, [outer, inner]: &[Steps; 2], parts: u64, panel_steps: Size) {
     if routines::tile(b, cx, &tile, parts, panel_steps) {
         return;
     }
@@ -24,13 +38,13 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, parts: u64, panel_steps: 
     let zero = b.constant(Scalar::zero(dtype));
     let zero = b.splat(zero, lanes);
     let sums: Vec<_> = places.iter().map(|_| b.variable(zero)).collect();
-    let [outer, inner] = tile.depth;
-    b.repeat(&Index::constant(outer.count as i64), |b, i| {
-        b.repeat(&Index::constant(inner.count as i64), |b, j| {
-            let (step, along) = (i.clone() * inner.count as i64 + j.clone(), i * outer.stride + j * inner.stride);
+
+    b.repeat(&outer.count, |b, i| {
+        b.repeat(&inner.count, |b, j| {
+            let (step, along) = (i.clone() * inner.count.range().1 + j.clone(), i * outer.stride + j * inner.stride);
             let widened = |&column: &i64| {
                 let width = tile.panel_stride as i64;
-                let place = (step.clone() + column / width * panel_steps as i64) * width + column % width;
+                let place = (step.clone() + panel_steps * (column / width)) * width + column % width;
                 let stored = load(b, tile.panel, place, lanes);
                 if !pairs {
                     return legalize::apply(b, cx.machine, ScalarOp::Convert(dtype), &[stored], narrow);
@@ -49,7 +63,14 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, parts: u64, panel_steps: 
                 }
             }
             if let Some((address, stride)) = tile.prefetch {
-                let address = past(b, address, step * stride as i64);
+                let ahead = match b.as_constant(stride) {
+                    Some(stride) => step * stride.to_int(),
+                    None => {
+                        let factors = [b.index(&step), stride];
+                        Index::value(b.apply(ScalarOp::Mul, &factors).0 as usize, 0, i32::MAX)
+                    }
+                };
+                let address = past(b, address, ahead);
                 b.push(Statement::Prefetch(address));
             }
         });

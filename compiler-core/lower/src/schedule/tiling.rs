@@ -1,13 +1,17 @@
 //! The sizes of things: register tiles, cache blocks, and the tiles that threads claim.
+//!
+//! Each is chosen for typical extents. Only the rows of a product, which may be one or thousands, are cut in each call.
 
-use davit_ir::DType;
 use davit_ir::flow::{Contraction, Dispatch, Kind, Panels, Stage};
-use davit_ir::kernel::Run;
+use davit_ir::size::{Factor, typical};
+use davit_ir::{DType, Size};
+
 use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
 use super::CACHE_LINE;
-use super::loops::even;
+use super::loops::{Span, even};
+use super::tile::Steps;
 use super::vectorize::{TURNED_ROWS, vectorize};
 use crate::graph::axis;
 
@@ -23,27 +27,31 @@ const BALANCED_TILES: u64 = 24;
 /// The most panels that a vector meets at once. More gain nothing on a Skylake.
 const STREAMS: u64 = 4;
 
+/// A product of up to this many rows only streams its weights.
+pub const THIN_ROWS: u64 = 2;
+
 /// A product of up to this depth takes less time to compute a cache line than memory takes to store it.
 const SHALLOW: u64 = 32;
 
 /// How a grid is cut.
 pub struct Tiling {
-    pub sizes: Vec<u64>,
+    pub sizes: Vec<Size>,
     /// The grid's axes, from the one that changes slowest between consecutive tiles.
     pub order: Vec<usize>,
 }
 
 /// As [`even`], but cuts a few parts into an even count, if `others` would not make it one: three tiles take two
 /// threads as long as four.
-fn paired(extent: u64, most: u64, unit: u64, others: u64) -> u64 {
+fn paired(extent: Size, most: u64, unit: u64, others: u64) -> u64 {
     let size = even(extent, most, unit);
+    let Some(extent) = extent.fixed() else { return size };
     let count = extent.div_ceil(size);
     let is_odd = (3..BALANCED_TILES).contains(&(count * others)) && count * others % 2 == 1;
     if is_odd { extent.div_ceil(count + 1).next_multiple_of(unit).min(extent) } else { size }
 }
 
 /// The columns of a register tile. It does not depend on the rows, so entry points can share packed weights.
-pub fn panel_width(machine: &Machine, dtype: DType, columns: u64) -> u64 {
+pub fn panel_width(machine: &Machine, dtype: DType, columns: Size) -> u64 {
     // The squarest tile that the registers hold makes the fewest loads for each multiply.
     let lanes = machine.lanes(dtype);
     even(columns.next_multiple_of(lanes), lanes * if machine.vector_registers >= 32 { 4 } else { 2 }, lanes)
@@ -61,6 +69,28 @@ pub struct Blocks {
 }
 
 pub fn blocks(machine: &Machine, stage: &Stage, contraction: &Contraction) -> Blocks {
+    blocks_for(machine, stage, contraction, stage.extents[stage.extents.len() - 2])
+}
+
+/// Whether open rows may well be only a few, as a batch of tokens may, and a batch of pictures' pixels seldom is.
+pub fn may_be_few(rows: Size) -> bool {
+    let axes = rows.terms().first().map_or(0, |term| term.0.len());
+    (1..=2).contains(&axes) && rows.typical() <= 1024 && rows.range().0 <= THIN_ROWS as i64
+}
+
+/// How a product of open rows runs in the calls that have up to [`THIN_ROWS`], as a decoder's steps do, if that is worth
+/// a second version. It is for a matrix of weights that comes from memory, and takes one row at a time.
+pub fn thin_blocks(machine: &Machine, stage: &Stage, contraction: &Contraction) -> Option<Blocks> {
+    let (&[rows, columns], &[depth]) = (&stage.extents[..], &stage.depth[..]) else { return None };
+    // Products of bytes take long enough for the nearer caches to keep up.
+    let is_large =
+        (depth * columns).typical() * contraction.dtype.bytes() > machine.l2_bytes / 2 * contraction.parts.pow(2);
+
+    let thin = blocks_for(machine, stage, contraction, Size::ONE);
+    (is_large && may_be_few(rows) && thin.width > thin.panel_width).then_some(thin)
+}
+
+fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_rows: Size) -> Blocks {
     let (rank, bytes) = (stage.extents.len(), contraction.dtype.bytes());
     let width = match contraction.rhs {
         Panels::Packed { width, .. } => width,
@@ -71,37 +101,43 @@ pub fn blocks(machine: &Machine, stage: &Stage, contraction: &Contraction) -> Bl
     let spare = vectors + if machine.fma && contraction.dtype.is_float() { 1 } else { 2 };
     let limit = match contraction.lhs.index.stride(axis(rank - 2)) {
         // Uneven rows take an address register each, and rows a multiple of 2 KB apart crowd into one set of L1.
-        Some(stride) if !(stride.unsigned_abs() * bytes).is_multiple_of(2048) => 12,
+        Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => 12,
         _ => 7,
     };
-    let rows = even(stage.extents[rank - 2], ((machine.vector_registers - spare) / vectors).min(limit), 1);
+    let rows = even(all_rows, ((machine.vector_registers - spare) / vectors).min(limit), 1);
 
     // A block of the panel stays in L2 while the rows pass over it, and the next one arrives.
     let mut budget = machine.l2_bytes / 4 / (width * bytes);
     let mut depth = vec![1; stage.depth.len()];
     for (number, &extent) in stage.depth.iter().enumerate().rev() {
         depth[number] = even(extent, budget, 1);
-        if runs(stage, contraction, &depth).len() > 2 {
+        if runs(stage, contraction, &Vec::from_iter(depth.iter().map(|&count| Span::whole(count)))).len() > 2 {
             depth[number] = 1;
         }
-        budget = if depth[number] == extent { budget / extent } else { 0 };
+        budget = if extent == depth[number] { budget / depth[number] } else { 0 };
     }
 
     // Few rows make few sums, each waiting on its last step, and one stream of weights does not fill the memory bus.
-    let thin = matches!(contraction.rhs, Panels::Packed { .. }) && stage.extents[rank - 2] <= 2;
-    let room = (machine.vector_registers * 2 / 3 / (rows * vectors)).min(stage.extents[rank - 1] / width / 8);
+    let thin = matches!(contraction.rhs, Panels::Packed { .. }) && all_rows.is_at_most(THIN_ROWS);
+    let room = (machine.vector_registers * 2 / 3 / (rows * vectors))
+        .min(stage.extents[rank - 1].fixed().unwrap_or(0) / width / 8);
     let panels = if thin { 1 << room.clamp(1, STREAMS).ilog2() } else { 1 };
     Blocks { rows, width: width * panels, panel_width: width, depth }
 }
 
 /// The fewest loops that walk a row of the left side through a box of the depth, from the innermost.
-pub fn runs(stage: &Stage, contraction: &Contraction, counts: &[u64]) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
-    for (number, &count) in counts.iter().enumerate().rev().filter(|&(_, &count)| count > 1) {
-        let stride = contraction.lhs.index.stride(axis(stage.extents.len() + number)).unwrap_or(0);
+pub fn runs(stage: &Stage, contraction: &Contraction, pieces: &[Span]) -> Vec<Steps> {
+    let mut runs: Vec<Steps> = Vec::new();
+    for (number, piece) in pieces.iter().enumerate().rev().filter(|(_, piece)| piece.size != 1) {
+        let stride = contraction.lhs.index.stride(axis(stage.extents.len() + number)).unwrap_or_default();
         match runs.last_mut() {
-            Some(run) if run.stride * run.count as i64 == stride => run.count *= count,
-            _ => runs.push(Run { count, stride }),
+            Some(run)
+                if let Some(inner) = run.count.as_constant()
+                    && run.stride * inner == stride =>
+            {
+                run.count = piece.count() * inner
+            }
+            _ => runs.push(Steps { count: piece.count(), stride }),
         }
     }
     runs
@@ -110,8 +146,8 @@ pub fn runs(stage: &Stage, contraction: &Contraction, counts: &[u64]) -> Vec<Run
 /// About how many instructions a contraction takes, at two multiplies a cycle.
 fn contraction_cost(machine: &Machine, stage: &Stage, contraction: &Contraction) -> u64 {
     // With few rows the weights' bandwidth is the bound, as if there were more.
-    let rows = stage.extents[stage.extents.len() - 2];
-    (stage.points() / rows / machine.lanes(contraction.dtype)).saturating_mul(rows.max(8)).max(1)
+    let rows = stage.extents[stage.extents.len() - 2].typical();
+    (stage.points().typical() / rows / machine.lanes(contraction.dtype)).saturating_mul(rows.max(8)).max(1)
 }
 
 pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
@@ -140,7 +176,7 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
             packs |= matches!(contraction.rhs, Panels::Loose(_));
             contraction_cost(machine, stage, contraction)
         } else {
-            let vectors = vectorize(machine, stage, &stage.space(), |memory| dispatch.array(memory).dtype);
+            let vectors = vectorize(machine, stage, &typical(&stage.space()), |memory| dispatch.array(memory).dtype);
             vectors.along.into_iter().chain(vectors.gang).for_each(|(number, unit)| needs(number, unit));
             vectors.across.iter().for_each(|&(other, _)| needs(other, TURNED_ROWS));
             match vectors.batch[..] {
@@ -153,8 +189,8 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
         };
         cost = cost.saturating_add(own);
     }
-    let points = volume(grid);
-    let local_bytes = dispatch.locals.iter().map(|local| local.bytes() / points).sum::<u64>().max(1);
+    let (points, is_open) = (volume(grid).typical(), volume(grid).is_open());
+    let local_bytes = dispatch.locals.iter().map(|local| local.bytes().typical() / points).sum::<u64>().max(1);
     let mut wanted = if packs {
         // Each tile packs the right sides anew, so it takes as many rows as L2 holds the values of.
         (machine.l2_bytes / 2 / local_bytes).min((points / 8).max(32))
@@ -162,20 +198,34 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
         // The weights take up to half of L2.
         (machine.l2_bytes / 4 / local_bytes).min(points / BALANCED_TILES).clamp(12, 96)
     } else {
-        let by_cost = if cost < SERIAL_COST { points } else { (points / (cost / TILE_COST)).max(points / 1024) };
-        if dispatch.locals.is_empty() || cost < SERIAL_COST {
+        let by_cost = if cost < SERIAL_COST {
+            if is_open { points * SERIAL_COST / cost.max(1) } else { points }
+        } else {
+            (points / (cost / TILE_COST)).max(points / 1024)
+        };
+        if dispatch.locals.is_empty() || (cost < SERIAL_COST && !is_open) {
             by_cost
         } else {
             by_cost.min(machine.l1_bytes / 2 / local_bytes)
         }
     };
-    let mut sizes = vec![1; grid.len()];
+    let mut sizes = vec![Size::ONE; grid.len()];
+    // Locals that grow with the call leave room for no more than one line of the grid.
+    let grows = dispatch.locals.iter().any(|local| (local.len / volume(grid)).is_open());
     for along in (0..grid.len()).rev() {
-        sizes[along] = match multiplies && volume(&grid[..along]) == 1 {
-            true => paired(grid[along], wanted, units[along], 1),
-            false => even(grid[along], wanted, units[along]),
+        let (extent, is_outermost) = (grid[along], volume(&grid[..along]) == 1);
+        let most = if extent.is_open() && !is_outermost {
+            wanted.min(extent.typical().next_multiple_of(units[along]))
+        } else {
+            wanted
         };
-        wanted /= grid[along];
+        sizes[along] = if multiplies && is_outermost {
+            paired(extent, most, units[along], 1)
+        } else {
+            even(extent, most, units[along])
+        }
+        .into();
+        wanted = if grows && multiplies { 0 } else { wanted / extent.typical() };
     }
     Tiling { sizes, order }
 }
@@ -186,58 +236,77 @@ fn contraction_tiling(
     machine: &Machine,
     stage: &Stage,
     contraction: &Contraction,
-) -> (Vec<u64>, bool) {
-    let (batch, &[rows, columns]) = stage.extents.split_at(stage.extents.len() - 2) else {
+) -> (Vec<Size>, bool) {
+    let (extents, depth) = (typical(&stage.extents), volume(&stage.depth).typical());
+    let (batch, &[rows, columns]) = extents.split_at(extents.len() - 2) else {
         unreachable!("a contraction has rows and columns")
     };
+    let [all_rows, all_columns] = [2, 1].map(|back| stage.extents[extents.len() - back]);
     let cost = contraction_cost(machine, stage, contraction);
-    if cost < SERIAL_COST {
+    if cost < SERIAL_COST && !volume(&stage.extents).is_open() {
         return (stage.extents.clone(), false);
     }
-    let blocks = blocks(machine, stage, contraction);
+    let (mut blocks, cost) = (blocks(machine, stage, contraction), cost.max(TILE_COST));
+    let held_width = blocks.width;
+    // Both versions cut the columns alike.
+    blocks.width = thin_blocks(machine, stage, contraction).map_or(blocks.width, |thin| thin.width);
     let tiles = (cost / TILE_COST).min(BALANCED_TILES).div_ceil(volume(batch));
     let panels = columns.div_ceil(blocks.width);
-    let rhs_bytes = volume(&stage.depth) * columns * contraction.dtype.bytes();
-    let lhs_bytes = dispatch.array(contraction.lhs.memory).bytes() / volume(batch);
+    let rhs_bytes = depth * columns * contraction.dtype.bytes();
+    let lhs_bytes = dispatch.array(contraction.lhs.memory).bytes().typical() / volume(batch);
     let packed = matches!(contraction.rhs, Panels::Packed { .. });
 
     // Narrow groups of a convolution share cache lines. A tile takes them all, so that each line is fetched once.
     if let &[groups] = batch
         && packed
         && let Some(apart) = contraction.lhs.index.stride(axis(0))
-        && (1..CACHE_LINE).contains(&(apart.unsigned_abs() * contraction.dtype.bytes()))
+        && (1..CACHE_LINE).contains(&(apart.typical() * contraction.dtype.bytes()))
         && groups * rhs_bytes <= machine.l2_bytes / 4
         && groups * lhs_bytes > machine.l2_bytes / 2
     {
         let fits = machine.l2_bytes / 16 / (groups * lhs_bytes / rows).max(1);
         let most = (rows / BALANCED_TILES).min(fits).max(4 * blocks.rows);
-        return (vec![groups, paired(rows, most, blocks.rows, 1), columns], false);
+        return (Size::all(&[groups, paired(all_rows, most, blocks.rows, 1), columns]), false);
     }
     // With little depth, writing a large result is the bound. That is quickest along a few whole rows.
     let large = rows * columns * contraction.dtype.bytes() > machine.l2_bytes;
-    let streams = large && volume(&stage.depth) <= SHALLOW && rhs_bytes <= machine.l2_bytes / 4 && panels > 2;
+    let streams = large && depth <= SHALLOW && rhs_bytes <= machine.l2_bytes / 4 && panels > 2;
     // Otherwise threads split whichever side is larger, and each reads all of the other.
     let by_panels = !streams && (!packed || rhs_bytes > lhs_bytes.min(machine.l2_bytes / 2));
-    let (most_rows, most_columns) = if streams {
-        (blocks.rows, columns)
+    let (parts, [least, most], most_columns) = if streams {
+        (1, [blocks.rows; 2], columns)
     } else if by_panels {
         // A tile must have enough rows to repay fetching, or packing, its panel.
         let least = if packed { 8 * blocks.rows } else { (rows * panels * volume(batch) / 8).clamp(128, 256) };
-        let sums_fit =
-            if packed && blocks.depth != stage.depth { machine.l2_bytes / 8 / blocks.width / 4 } else { 1024 };
-        (rows.div_ceil(tiles.div_ceil(panels)).max(least).min(sums_fit), (panels / tiles).max(1) * blocks.width)
+        let is_blocked = Size::all(&blocks.depth) != stage.depth;
+        let sums_fit = if packed && is_blocked { machine.l2_bytes / 8 / held_width / 4 } else { 1024 };
+        (tiles.div_ceil(panels), [least, sums_fit], (panels / tiles).max(1) * blocks.width)
     } else {
         // The block of A stays in L2 while the panels pass over it.
         let fits = machine.l2_bytes / 8 / (lhs_bytes / rows).max(1);
-        (rows.div_ceil(tiles).min(fits.clamp(4 * blocks.rows, 256)), columns)
+        (tiles, [1, fits.clamp(4 * blocks.rows, 256)], columns)
     };
-    let mut sizes = vec![1; batch.len()];
-    if let (Some(size), Some(&extent)) = (sizes.last_mut(), batch.last()) {
-        *size = even(extent, volume(batch) / (cost / TILE_COST), 1);
+    let mut sizes = vec![Size::ONE; batch.len()];
+    if let (Some(size), Some(&extent)) = (sizes.last_mut(), stage.extents[..batch.len()].last()) {
+        *size = even(extent, volume(batch) / (cost / TILE_COST), 1).into();
     }
-    let rounded = |most: u64, unit: u64| most.next_multiple_of(unit);
-    let width = even(columns, rounded(most_columns, blocks.width), blocks.width);
-    let others = columns.div_ceil(width) * volume(batch);
-    sizes.extend([paired(rows, rounded(most_rows, blocks.rows), blocks.rows, others), width]);
+    let width = even(all_columns, most_columns.next_multiple_of(blocks.width), blocks.width);
+    let height = if all_rows.is_open() {
+        let least = least.max(TILE_COST * rows.max(8) * volume(batch) * columns.div_ceil(width) / cost);
+        open_height(all_rows, parts, [least.min(most), most], blocks.rows)
+    } else {
+        let most = rows.div_ceil(parts).max(least).min(most).next_multiple_of(blocks.rows);
+        paired(all_rows, most, blocks.rows, columns.div_ceil(width) * volume(batch)).into()
+    };
+    sizes.extend([height, width.into()]);
     (sizes, by_panels)
+}
+
+/// A multiple of `unit` that cuts open rows evenly, into as near so many `parts` as `least..=most` rows in each allow.
+fn open_height(rows: Size, parts: u64, [least, most]: [u64; 2], unit: u64) -> Size {
+    let (units, most) = (rows.div_ceil(unit), most.div_ceil(unit));
+    let parts = (rows / least).min(parts).max(units.div_ceil(most)).max(1);
+    // The bounds hold anyway. Spelled out, they give the height its range.
+    let bounded = Size::of(Factor::Min(units.div_ceil(parts), most.into()));
+    if most == 1 { unit.into() } else { Size::of(Factor::Max(bounded, Size::ONE)) * unit }
 }

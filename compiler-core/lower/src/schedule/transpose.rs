@@ -4,7 +4,7 @@ use davit_ir::flow::{Access, Array, Expr, ExprId, Memory, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Statement, Value};
 
-use super::loops::{Span, nest};
+use super::loops::{Span, nest_blocks, starts, with};
 use super::scope::{Body, load, store};
 use super::{CACHE_LINE, Context};
 
@@ -28,17 +28,17 @@ pub fn emit(
     let loads: Vec<(ExprId, &Access)> = loads.iter().filter_map(access).collect();
     let line = (CACHE_LINE / cx.element(loads[0].1.memory).bytes()).max(side);
     let copy = |(_, load): &(ExprId, &Access)| {
-        let array = Array { dtype: cx.element(load.memory), len: side * side };
+        let array = Array::new(cx.element(load.memory), side * side);
         cx.local(b, array, Index::default())
     };
     let copies = (stage.exprs.len() > UNROLLED).then(|| loads.iter().map(copy).collect());
     let squares = Squares { body: Body::new(b, cx, stage), across, along, side, loads, copies };
-    nest(b, spans, &[(across, line), (along, side)], &mut |b, starts, sizes| {
-        squares.prefetch(b, starts, sizes);
-        let mut corner = starts.to_vec();
-        Span::new(starts[across].clone(), sizes[across]).strip(b, side, &mut |b, start, height| {
-            corner[across] = start;
-            squares.square(b, &corner, height, sizes[along]);
+    let wide = spans[along].clone();
+    nest_blocks(b, &with(spans, along, Span::whole(1)), &[(across, line)], &mut |b, pieces| {
+        wide.strip(b, side, &mut |b, columns| {
+            let pieces = with(pieces, along, columns);
+            squares.prefetch(b, &starts(&pieces), &Vec::from_iter(pieces.iter().map(Span::most)));
+            pieces[across].strip(b, side, &mut |b, rows| squares.square(b, &with(&pieces, across, rows)));
         });
     });
 }
@@ -67,7 +67,7 @@ impl Squares<'_> {
         let stores = self.body.stage.stores.iter().map(|store| (&store.to, [sizes[self.across], 1]));
         for (access, [rows, columns]) in loads.chain(stores) {
             let is_direct = Expr::Load(access.clone()).operands().is_empty();
-            if !is_direct || b.array(access.memory).bytes() <= self.body.cx.machine.l2_bytes {
+            if !is_direct || b.array(access.memory).bytes().typical() <= self.body.cx.machine.l2_bytes {
                 continue;
             }
             for line in 0..(rows * columns) as i64 {
@@ -80,15 +80,16 @@ impl Squares<'_> {
         }
     }
 
-    fn square(&self, b: &mut Builder, corner: &[Index], height: u64, width: u64) {
-        let (lanes, side) = (b.lane_numbers(width), self.side as i64);
+    fn square(&self, b: &mut Builder, pieces: &[Span]) {
+        let (corner, rows, columns) = (&starts(pieces), &pieces[self.across], &pieces[self.along]);
+        let (lanes, side) = (columns.lanes(b) - columns.start.clone(), self.side as i64);
         let finish = |b: &mut Builder, row: Index, turned: Vec<Value>| {
             let mut scope = self.body.at(&self.moved(corner, row, lanes.clone()));
             self.loads.iter().zip(turned).for_each(|(&(id, _), value)| scope.set(id, value));
             scope.store(b);
         };
-        if height < self.side || width < self.side {
-            return b.repeat(&Index::constant(height as i64), |b, row| finish(b, row, Vec::new()));
+        if [rows, columns].iter().any(|piece| piece.is_open() || piece.most() < self.side) {
+            return b.repeat(&rows.count(), |b, row| finish(b, row, Vec::new()));
         }
         let rows: Vec<Vec<Value>> = self.loads.iter().map(|(_, load)| self.turned(b, corner, load)).collect();
         let Some(copies) = &self.copies else {

@@ -1,15 +1,15 @@
 //! Chooses the axis along which a stage fills its vectors, by estimating the instructions that each choice takes.
 
-use davit_ir::DType;
 use davit_ir::flow::{Access, Expr, ExprId, Kind, Memory, Stage, Store};
 use davit_ir::index::{Index, Name};
 use davit_ir::kernel::MAX_LANES;
 use davit_ir::machine::Machine;
 use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
+use davit_ir::{DType, Size};
 
 use super::loops::even;
-use super::scope::SHUFFLED_STRIDE;
+use super::scope::{SHUFFLED_STRIDE, is_switch};
 use crate::graph::axis;
 
 /// A formula of more instructions than this is long, as is any with a function such as `exp`.
@@ -75,12 +75,17 @@ impl Model<'_> {
         let scattered =
             self.stage.accesses().any(|access| self.step(access, number, &varies).is_none_or(|step| step > 1));
         let heavy = (0..self.stage.exprs.len()).map(|position| self.op_cost(position)).sum::<u64>() > HEAVY;
+        // An open axis ends in a loop of single registers and a part of one. Only a short fold is worth a third copy.
+        let (extent, is_fold) = (self.stage.space()[number], matches!(self.stage.kind, Kind::Reduce(_)));
+        let ragged =
+            |registers: u64| extent.is_open() && !extent.is_multiple_of(self.lanes * registers) && (heavy || !is_fold);
         let registers = match self.stage.kind {
             _ if gang.is_some() || scattered || self.stage.stores.len() > 2 => 1,
             Kind::Reduce(_) if !heavy => 4,
             Kind::Map if heavy && self.registers >= 32 && self.stage.exprs.len() <= 32 => 4,
             _ => 2,
         };
+        let registers = [registers, registers / 2].into_iter().find(|&count| count > 0 && !ragged(count)).unwrap_or(1);
         let lanes = (self.lanes * registers).min(MAX_LANES).min(self.space[number].next_power_of_two());
         let rows = turn.map(|other| (other, TURNED_ROWS)).or(gang.filter(|_| self.final_cost() > HEAVY / 2));
         let batch = match rows {
@@ -125,7 +130,7 @@ impl Model<'_> {
         let computes = (self.stage.kind == Kind::Map && !is_copy) || self.is_single_fold();
         let suits = computes && along < rank && self.fills(along);
         let is_apart = suits && is_direct && self.step(to, along, varies).is_none_or(|step| step > SHUFFLED_STRIDE);
-        (0..rank).rfind(|&other| is_apart && self.fills(other) && to.index.stride(axis(other)) == Some(1))
+        (0..rank).rfind(|&other| is_apart && self.fills(other) && to.index.stride(axis(other)) == Some(Size::ONE))
     }
 
     /// Whether an axis is long enough for the side of a square that registers can transpose.
@@ -171,7 +176,9 @@ impl Model<'_> {
         let lane = self.space.len();
         let aligned = Index::axis(number, self.stage.space()[number].div_ceil(self.lanes)) * self.lanes as i64;
         let index = access.index.with(axis(number), &(aligned + Index::axis(lane, self.lanes)));
-        index.stride(axis(lane)).map(i64::unsigned_abs)
+        // An open step of 0 or 1, as a broadcast has, costs only a branch. Any other is far.
+        let far = |step: Size| if step.is_open() && !is_switch(step) { SHUFFLED_STRIDE + 1 } else { 0 };
+        index.stride(axis(lane)).map(|step| step.typical().max(far(step)))
     }
 
     fn transposed(&self, number: usize, varies: &[bool]) -> Option<(usize, Vec<ExprId>)> {

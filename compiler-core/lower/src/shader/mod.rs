@@ -13,28 +13,20 @@ mod wiring;
 use davit_ir::flow::{Dispatch, Program, Step};
 use davit_ir::kernel::Kernel;
 use davit_ir::machine::{Machine, Shader};
-use davit_ir::{DType, Diagnostic, Location, Result, hal};
-use wiring::Wiring;
+use davit_ir::{DType, Diagnostic, Location, Result};
+pub use wiring::Wiring;
 
-use crate::allocate::{Paging, allocate};
-
-/// Gives the kernels as shaders need them, and their host program.
+/// Gives the kernels as shaders need them, and how their tensors reach them.
 pub fn fit_shaders(
     flow: &Program,
     kernels: &[Kernel],
     machine: &Machine,
     shader: &Shader,
-) -> Result<(Vec<Kernel>, hal::Program)> {
+) -> Result<(Vec<Kernel>, Vec<Wiring>)> {
     let fit = |(number, kernel): (usize, &Kernel)| {
         fit_kernel(kernel, machine, shader).map_err(|error| error.at(origin(flow, &|dispatch| dispatch == number)))
     };
-    let (fitted, wirings): (Vec<Kernel>, Vec<Wiring>) = kernels.iter().enumerate().map(fit).collect::<Result<_>>()?;
-    let paging = Paging::of(machine);
-    let mut program = allocate(flow, kernels, paging);
-    for function in program.entries.iter_mut().chain([&mut program.initializer]) {
-        wiring::rewire(function, &wirings, paging);
-    }
-    Ok((fitted, program))
+    kernels.iter().enumerate().map(fit).collect()
 }
 
 pub fn fit_kernel(kernel: &Kernel, machine: &Machine, shader: &Shader) -> Result<(Kernel, Wiring)> {
@@ -68,7 +60,7 @@ fn origin(flow: &Program, wanted: &dyn Fn(usize) -> bool) -> Location {
         for step in block {
             match step {
                 Step::Call { dispatch, origins, .. } if wanted(*dispatch as usize) => found.extend(origins),
-                Step::Call { .. } | Step::Copy { .. } => {}
+                Step::Call { .. } | Step::Copy { .. } | Step::Require(_) => {}
                 Step::While { test, body, .. } => blocks.extend([&test[..], body]),
                 Step::Case { branches, .. } => blocks.extend(branches.iter().map(Vec::as_slice)),
             }

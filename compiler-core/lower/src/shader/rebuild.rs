@@ -1,5 +1,6 @@
 //! Builds a kernel again, word by word. Vectors become their lanes, as they would in a GPU's own compiler.
 
+use davit_ir::Size;
 use std::collections::BTreeMap;
 
 use davit_ir::DType::{self, F64, U32};
@@ -12,7 +13,7 @@ use davit_ir::scalar::{Comparison, Scalar};
 use super::narrow::{self, is_narrow};
 use super::private::private_locals;
 use super::wide;
-use super::wiring::Wiring;
+use super::wiring::{Wiring, pages};
 use crate::legalize::term::{Context, Term};
 
 pub fn rebuild(old: &Kernel, wiring: &Wiring, machine: &Machine, shader: &Shader) -> Kernel {
@@ -23,8 +24,7 @@ pub fn rebuild(old: &Kernel, wiring: &Wiring, machine: &Machine, shader: &Shader
     for group in &wiring.groups {
         let whole = words.stored(group.array);
         let (first, page_len) = (arrays.len() as u32, shader.page_bytes / whole.dtype.bytes());
-        let starts = (0..whole.len.max(1)).step_by(page_len as usize);
-        arrays.extend(starts.map(|start| Array { len: page_len.min(whole.len - start), ..whole }));
+        arrays.extend(pages(whole.len, page_len).into_iter().map(|(_, len)| Array { len, ..whole }));
         let pages: Vec<Memory> = (first..arrays.len() as u32).map(Memory::Binding).collect();
         for member in &group.members {
             bindings[member.binding] = Place { pages: pages.clone(), page_len, start: member.start };
@@ -43,6 +43,8 @@ pub fn rebuild(old: &Kernel, wiring: &Wiring, machine: &Machine, shader: &Shader
     }
     let (values, variables) = (vec![Vec::new(); old.types.len()], vec![Vec::new(); old.variables.len()]);
     Rebuilder { old, words, bindings, locals, registers, values, variables }.block(&mut b, &old.body);
+    // A shader compares its number with the count.
+    b.size(old.tiles);
     Kernel { threads: old.threads, ..b.finish(old.name.clone(), old.tiles) }
 }
 
@@ -66,7 +68,7 @@ impl Words<'_> {
 
     fn stored(self, Array { dtype, len }: Array) -> Array {
         match () {
-            _ if self.is_pair(dtype) => Array { dtype: U32, len: 2 * len },
+            _ if self.is_pair(dtype) => Array { dtype: U32, len: len * 2 },
             _ if is_narrow(dtype) => Array { dtype: dtype.unsigned(), len },
             _ => Array { dtype, len },
         }
@@ -103,7 +105,7 @@ struct Place {
     pages: Vec<Memory>,
     page_len: u64,
     /// Its first element, counted in its old type.
-    start: u64,
+    start: Size,
 }
 
 impl Place {
@@ -156,7 +158,7 @@ struct Rebuilder<'a> {
 fn counted(b: &Builder, value: Value) -> Index {
     match b.as_constant(value) {
         Some(known) => Index::constant(known.to_int() as i64),
-        None => Index::value(value.0 as usize, 0, i32::MAX.into()),
+        None => Index::value(value.0 as usize, 0, i32::MAX),
     }
 }
 
@@ -222,7 +224,7 @@ impl Rebuilder<'_> {
             Memory::Binding(number) => &self.bindings[number as usize],
             Memory::Local(number) => &self.locals[number as usize],
         };
-        let element = counted(b, self.lane(address.index, lane)[0]) + (place.start + address.offset + step) as i64;
+        let element = counted(b, self.lane(address.index, lane)[0]) + (place.start + address.offset + step);
         (place, element * self.words.each(self.old.array(address.memory).dtype) as i64)
     }
 
@@ -263,6 +265,12 @@ impl Rebuilder<'_> {
                 flags.reduce(|x, y| b.apply(Or, &[x, y])).into_iter().collect()
             }
             Expr::Exchange(x, mask) => self.lane(*x, lane).iter().map(|&word| b.exchange(word, *mask)).collect(),
+            Expr::Load(address)
+                if !self.old.sizes.is_empty()
+                    && address.memory == Memory::Binding(self.old.bindings.len() as u32 - 1) =>
+            {
+                vec![b.size(self.old.sizes[address.offset as usize])]
+            }
             Expr::Load(address) if let Some(words) = self.registers.get(&address.memory) => {
                 words.iter().map(|&word| b.read(word)).collect()
             }

@@ -2,15 +2,17 @@
 //!
 //! A tensor that exceeds a page takes a binding for each. If that leaves too many, as it must for a sort of nine
 //! arrays, the smallest tensors travel in a bundle: copies around the dispatch gather them in the arena.
+//! An open tensor has one binding, and so has the list of sizes, which is never in a bundle.
 
 use std::collections::BTreeSet;
 
-use davit_ir::hal::{BINDING_ALIGNMENT, Command, Function, Pool, Slot};
+use davit_ir::flow::Renaming;
+use davit_ir::hal::{BINDING_ALIGNMENT, Formulas, Pool, Quantity};
 use davit_ir::kernel::{Address, Array, Kernel, Memory, Statement, walk};
 use davit_ir::machine::Shader;
-use davit_ir::{Diagnostic, Result};
+use davit_ir::{Diagnostic, Result, Size};
 
-use crate::allocate::Paging;
+use crate::allocate::{Command, Paging, Slot, copies, part_of};
 
 pub struct Wiring {
     pub groups: Vec<Group>,
@@ -25,28 +27,51 @@ pub struct Group {
 pub struct Member {
     pub binding: usize,
     /// Its first element in the group.
-    pub start: u64,
+    pub start: Size,
+    len: Size,
     written: bool,
+}
+
+/// One dispatch's bindings, the copies around it, and where its bundles end in the arena.
+pub struct Wired {
+    pub before: Vec<Command>,
+    pub bindings: Vec<Slot>,
+    pub after: Vec<Command>,
+    pub end: Quantity,
+}
+
+/// The start and length of each page of `len` things.
+pub fn pages(len: Size, page: u64) -> Vec<(u64, Size)> {
+    let Some(len) = len.fixed() else { return vec![(0, len)] };
+    (0..len.max(1)).step_by(page as usize).map(|start| (start, page.min(len - start).into())).collect()
 }
 
 impl Wiring {
     pub fn of(kernel: &Kernel, shader: &Shader) -> Result<Wiring> {
-        let mut written = vec![false; kernel.bindings.len()];
+        let tensors = &kernel.bindings[..kernel.bindings.len() - usize::from(!kernel.sizes.is_empty())];
+        let is_open =
+            !kernel.sizes.is_empty() || kernel.tiles.is_open() || tensors.iter().any(|array| array.len.is_open());
+        let (room, mut written) = (shader.bindings - u64::from(is_open), vec![false; tensors.len()]);
         walk(&kernel.body, &mut |statement| {
             if let Statement::Store(Address { memory: Memory::Binding(number), .. }, _) = *statement {
                 written[number as usize] = true;
             }
         });
         let mut cheapest: Vec<usize> = (0..written.len()).collect();
-        cheapest.sort_by_key(|&n| kernel.bindings[n].bytes() << u32::from(written[n]));
+        cheapest.sort_by_key(|&n| tensors[n].bytes().typical() << u32::from(written[n]));
         // Each tensor that is left out takes a binding.
-        let fewest = cheapest.len().saturating_sub(shader.bindings as usize);
-        let mut choices = (fewest..=cheapest.len()).map(|count| Wiring::bundling(kernel, &written, &cheapest[..count]));
+        let fewest = cheapest.len().saturating_sub(room as usize);
+        let mut choices =
+            (fewest..=cheapest.len()).map(|count| Wiring::bundling(tensors, &written, &cheapest[..count]));
         let bindings = |wiring: &Wiring| -> u64 {
-            wiring.groups.iter().map(|group| group.array.bytes().div_ceil(shader.page_bytes).max(1)).sum()
+            wiring
+                .groups
+                .iter()
+                .map(|group| (group.array.bytes().range().0.max(0) as u64).div_ceil(shader.page_bytes).max(1))
+                .sum()
         };
-        choices.find(|wiring| bindings(wiring) <= shader.bindings).ok_or_else(|| {
-            let bytes: u64 = kernel.bindings.iter().map(|array| array.bytes()).sum();
+        choices.find(|wiring| bindings(wiring) <= room).ok_or_else(|| {
+            let bytes: u64 = tensors.iter().map(|array| array.bytes().range().0.max(0) as u64).sum();
             Diagnostic::limit(format!(
                 "one kernel needs {bytes} bytes of tensors, and this target gives it {} bindings of {} bytes",
                 shader.bindings, shader.page_bytes
@@ -55,12 +80,12 @@ impl Wiring {
         })
     }
 
-    fn bundling(kernel: &Kernel, written: &[bool], bundled: &[usize]) -> Wiring {
+    fn bundling(tensors: &[Array], written: &[bool], bundled: &[usize]) -> Wiring {
         let bundled: BTreeSet<usize> = bundled.iter().copied().collect();
         let mut groups: Vec<Group> = Vec::new();
-        for (binding, &array) in kernel.bindings.iter().enumerate() {
+        for (binding, &array) in tensors.iter().enumerate() {
             let size = array.dtype.bytes();
-            let member = |start| Member { binding, start, written: written[binding] };
+            let member = |start| Member { binding, start, len: array.len, written: written[binding] };
             let joins = |group: &&mut Group| {
                 group.array.dtype.bytes() == size
                     && [binding, group.members[0].binding].iter().all(|n| bundled.contains(n))
@@ -71,75 +96,38 @@ impl Wiring {
                     group.array = Array { dtype: array.dtype.unsigned(), len: start + array.len };
                     group.members.push(member(start));
                 }
-                None => groups.push(Group { array, members: vec![member(0)] }),
+                None => groups.push(Group { array, members: vec![member(Size::ZERO)] }),
             }
         }
         Wiring { groups }
     }
 
-    /// The commands for one dispatch. Bundles go from `end` on in the arena, which moves past them.
-    fn dispatch(&self, dispatch: &Command, end: &mut u64, paging: Paging) -> Vec<Command> {
-        let Command::Dispatch { kernel, bindings: slots, origins } = dispatch else { unreachable!("it has bindings") };
-        let (mut commands, mut after, mut bindings) = (Vec::new(), Vec::new(), Vec::new());
+    /// Connects the slots of a dispatch's tensors. Bundles go from `end` on in the arena.
+    pub fn connect(
+        &self,
+        (slots, renaming): (&[Slot], &Renaming),
+        end: Quantity,
+        paging: Paging,
+        formulas: &mut Formulas,
+    ) -> Wired {
+        let mut wired = Wired { before: Vec::new(), bindings: Vec::new(), after: Vec::new(), end };
         for Group { array, members } in &self.groups {
-            let mut whole = slots[members[0].binding];
+            let array = renaming.array(*array);
+            let (mut whole, size) = (slots[members[0].binding], array.dtype.bytes());
             if members.len() > 1 {
-                whole = Slot { pool: Pool::Arena, offset: paging.fit(*end, array.bytes()), bytes: array.bytes() };
-                *end = whole.offset + paging.padded(whole.bytes);
-                for &Member { binding, start, written } in members {
-                    let own = slots[binding];
-                    let lent = Slot { offset: whole.offset + start * array.dtype.bytes(), bytes: own.bytes, ..whole };
-                    commands.extend(copies(own, lent, paging));
-                    after.extend(copies(lent, own, paging).into_iter().filter(|_| written));
+                (whole.offset, wired.end) = paging.place(wired.end, array.bytes(), formulas);
+                whole.pool = Pool::Arena;
+                for &Member { binding, start, len, written } in members {
+                    let (start, len) = (renaming.apply(start), renaming.apply(len));
+                    let (own, lent) = (slots[binding], part_of(whole, start * size, len * size, formulas));
+                    let skew = (start * size).fixed().unwrap_or(0);
+                    wired.before.extend(copies([own, lent], skew, paging, formulas));
+                    wired.after.extend(copies([lent, own], skew, paging, formulas).into_iter().filter(|_| written));
                 }
             }
-            let pages = (0..whole.bytes.max(1)).step_by(paging.page_bytes as usize);
-            bindings.extend(pages.map(|start| part(whole, start, paging.page_bytes)));
+            let pages = pages(array.bytes(), paging.page_bytes).into_iter();
+            wired.bindings.extend(pages.map(|(start, bytes)| part_of(whole, start.into(), bytes, formulas)));
         }
-        commands.push(Command::Dispatch { kernel: *kernel, bindings, origins: origins.clone() });
-        commands.into_iter().chain(after).collect()
+        wired
     }
-}
-
-/// Up to `most` bytes of a slot, from `start` on.
-fn part(slot: Slot, start: u64, most: u64) -> Slot {
-    Slot { offset: slot.offset + start, bytes: most.min(slot.bytes - start), ..slot }
-}
-
-/// A copy in pieces, none of which crosses the end of a page.
-fn copies(from: Slot, to: Slot, Paging { page_bytes, .. }: Paging) -> Vec<Command> {
-    let (mut pieces, mut done) = (Vec::new(), 0);
-    while done < to.bytes {
-        let room = page_bytes - ((from.offset + done) % page_bytes).max((to.offset + done) % page_bytes);
-        pieces.push(Command::Copy { from: part(from, done, room), to: part(to, done, room) });
-        done += room;
-    }
-    pieces
-}
-
-/// Makes a function's commands suit the wired kernels, so that every slot lies within one page.
-pub fn rewire(function: &mut Function, wirings: &[Wiring], paging: Paging) {
-    let (mut commands, mut moved, temporaries) = (Vec::new(), Vec::new(), function.arena_bytes);
-    for command in &function.commands {
-        moved.push(commands.len() as u32);
-        match command {
-            Command::Dispatch { kernel, .. } => {
-                let mut end = temporaries;
-                commands.extend(wirings[*kernel as usize].dispatch(command, &mut end, paging));
-                function.arena_bytes = function.arena_bytes.max(end);
-            }
-            Command::Copy { from, to } => commands.extend(copies(*from, *to, paging)),
-            _ => commands.push(command.clone()),
-        }
-    }
-    moved.push(commands.len() as u32);
-    for command in &mut commands {
-        let targets = match command {
-            Command::Branch { targets, .. } => targets,
-            Command::Jump(target) => std::slice::from_mut(target),
-            _ => continue,
-        };
-        targets.iter_mut().for_each(|target| *target = moved[*target as usize]);
-    }
-    function.commands = commands;
 }

@@ -74,7 +74,7 @@ fn narrow_keeps_codes_of_four_bits_and_shares_them_between_shapes() {
     };
     let lowered = lowered(&["256x136xui8", "256x17xf32"], &(function(1) + "\n" + &function(4)));
     let state = lowered.flow.buffers.iter().filter(|buffer| buffer.place == Place::State);
-    assert_eq!(state.map(|buffer| buffer.array.bytes()).sum::<u64>(), 256 * (136 + 17 * 4));
+    assert_eq!(state.map(|buffer| buffer.array.bytes().typical()).sum::<u64>(), 256 * (136 + 17 * 4));
     check_flow(
         &lowered,
         &["reduce", "contract"],

@@ -1,5 +1,6 @@
 //! The CPU schedule's choices, as the kernels show them.
 
+use davit_ir::FixedType;
 use davit_ir::kernel::Kernel;
 use davit_ir::machine::Machine;
 use davit_ir::scalar::Scalar;
@@ -135,7 +136,7 @@ fn a_shallow_product_writes_whole_rows_and_packs_only_its_ragged_panel() {
         %y = contract %a, %b [i0, i2] [i2, i1] depth [2] : 240x603xf32
         return %y }"#,
     );
-    assert_eq!((kernel.tiles, count(&kernel, ["pack", ""])), (40, 1));
+    assert_eq!((kernel.tiles.typical(), count(&kernel, ["pack", ""])), (40, 1));
 }
 
 #[test]
@@ -165,10 +166,12 @@ fn the_extremes_of_floats_heed_every_nan_and_the_signs_of_zeros() {
         let program = tensor::parse(&source, Vec::new()).unwrap();
         let Lowered { hal, kernels, .. } = lower(&program, &Machine::AVX2).unwrap();
         assert!(count(&kernels[0], [op, "i32x"]) > 0);
-        let floats = |results: Vec<Vec<u8>>| -> Vec<String> {
-            (0..256).map(|n| format!("{:?}", Scalar::read(DType::F32, &results[0], n).to_f64())).collect()
+        let floats = |results: Vec<(FixedType, Vec<u8>)>| -> Vec<String> {
+            (0..256).map(|n| format!("{:?}", Scalar::read(DType::F32, &results[0].1, n).to_f64())).collect()
         };
-        let got = davit_interp::hal::run((&hal, &kernels), (0, &program.functions[0].signature), &[], &[&input]);
-        assert_eq!(floats(got.unwrap()), floats(davit_interp::run(&program, 0, &[], &[&input]).unwrap()));
+        let shape = program.functions[0].signature.inputs[0].fixed().unwrap().shape;
+        let got =
+            davit_interp::hal::run((&hal, &kernels), (0, &program.functions[0].signature), &[], &[&shape], &[&input]);
+        assert_eq!(floats(got.unwrap()), floats(davit_interp::run(&program, 0, &[], &[&shape], &[&input]).unwrap()));
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{milliseconds, profile};
 use crate::args::Bench;
 use crate::compiler::StartCore;
-use crate::data::{inputs, views, views_mut};
+use crate::data::inputs;
 use crate::files::File;
 use crate::runner::Runner;
 use crate::{output, progress};
@@ -23,15 +23,18 @@ const MAX_CALLS: usize = 1_000_000;
 
 pub fn bench(options: &Bench, model: &File, start_core: StartCore) -> Result<()> {
     let given = inputs::read(&options.call.inputs)?;
-    let mut runner = Runner::new(start_core, model, &options.call, &given)?;
+    let runner = Runner::new(start_core, model, &options.call, &given)?;
     ensure!(!options.profile || runner.host_program().is_some(), "the target {} cannot be profiled", runner.target());
     let signature = &runner.signature;
-    let inputs = if given.is_empty() { inputs::made_up(signature)? } else { inputs::bind(&given, signature)? };
-    let mut outputs = runner.output_buffers()?;
-    let (inputs, mut outputs) = (views(&inputs), views_mut(&mut outputs));
+    let inputs = if given.is_empty() {
+        inputs::made_up(signature, &options.call.model)?
+    } else {
+        inputs::bind(&given, signature)?
+    };
+    let mut bound = runner.bind(&inputs)?;
     let timed_call = |profile: Option<&mut Profile>| {
         let start = Instant::now();
-        runner.call(&inputs, &mut outputs, profile).map(|()| start.elapsed())
+        bound.call(profile).map(|()| start.elapsed())
     };
     let Measured { first, mut times, profile } = progress::during("timing", || measure(options, timed_call))?;
 
@@ -40,8 +43,12 @@ pub fn bench(options: &Bench, model: &File, start_core: StartCore) -> Result<()>
     let median = (times[(calls - 1) / 2] + times[calls / 2]) / 2;
     let [median, min, max, load, first] =
         [median, times[0], times[calls - 1], runner.load_time, first].map(milliseconds);
-    let dispatches = options.profile.then(|| profile::dispatches(&runner, &profile, calls, model, start_core));
-    let dispatches = dispatches.transpose()?;
+    let profiled = runner.host_program().zip(bound.prepared()?).filter(|_| options.profile);
+    let dispatches = profiled
+        .map(|(program, call)| {
+            profile::dispatches((&program.kernels, &call.function), &profile, calls, model, start_core)
+        })
+        .transpose()?;
     if options.json {
         let mut report = json!({
             "target": target, "entry": runner.signature.name, "threads": threads, "iterations": calls,

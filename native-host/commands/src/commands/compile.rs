@@ -17,6 +17,7 @@ pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result
     let targets = registry.select(&options.targets)?;
     let path = options.output.as_deref().unwrap_or("-".as_ref());
     options.model.check_schedule(&options.targets)?;
+    ensure!(options.after.is_none() || options.emit == Some(Stage::Flow), "--after goes with --emit flow");
     // A module may be compiled again in its own place.
     let source = model.path.iter().filter(|_| model.format() != Format::Module);
     output::spare(path, source.chain(&options.model.weights))?;
@@ -26,7 +27,11 @@ pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result
         Some(Stage::Ir) => write_module(&mut compiler, &registry.select(&["interp".into()])?, path)?,
         Some(Stage::Object) => write_object(&mut compiler, &registry.select_one(&options.targets)?, path)?,
         Some(stage) => {
-            let text = compiler.emit(&registry.select_one(&options.targets)?, stage)?;
+            let target = registry.select_one(&options.targets)?;
+            let text = match &options.after {
+                Some(pass) => compiler.graph_after(&target, pass)?,
+                None => compiler.emit(&target, stage)?,
+            };
             output::write_file(path, |out| out.write_all(&text))?;
         }
     }

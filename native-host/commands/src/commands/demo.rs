@@ -9,7 +9,7 @@ use davit_runtime::Buffer;
 use super::milliseconds;
 use crate::args::Call;
 use crate::compiler::StartCore;
-use crate::data::npy;
+use crate::data::{Tensor, npy};
 use crate::files::File;
 use crate::output;
 use crate::runner::Runner;
@@ -22,7 +22,7 @@ const PICTURES_IN_A_ROW: usize = 5;
 
 pub fn demo(start_core: StartCore) -> Result<()> {
     let start = Instant::now();
-    let mut runner = Runner::new(start_core, &File::from_slice("digits.mlir", MODEL)?, &Call::default(), &[])?;
+    let runner = Runner::new(start_core, &File::from_slice("digits.mlir", MODEL)?, &Call::default(), &[])?;
     let compile_ms = milliseconds(start.elapsed());
     let mut text = format!("Compiled a convolutional network from StableHLO to machine code in {compile_ms:.0} ms.\n");
 
@@ -30,11 +30,12 @@ pub fn demo(start_core: StartCore) -> Result<()> {
     let (mut cards, mut times, mut right) = (Vec::new(), Vec::new(), 0);
     for (digit, picture) in pictures.chunks(SIDE * SIDE).enumerate() {
         let input: Vec<u8> = picture.iter().flat_map(|&ink| (f32::from(ink) / 255.0).to_le_bytes()).collect();
-        let (input, start) = (Buffer::copy_of(&input)?, Instant::now());
+        let ty = runner.signature.inputs[0].fixed().expect("the model takes one picture");
+        let (input, start) = (Tensor { ty, data: Buffer::copy_of(&input)? }, Instant::now());
         let results = runner.call_once(&[input])?;
         times.push(start.elapsed());
 
-        let probability = |digit: usize| Scalar::read(DType::F32, &results[0], digit).to_f64();
+        let probability = |digit: usize| Scalar::read(DType::F32, &results[0].data, digit).to_f64();
         let guess = (0..10).fold(0, |best, next| if probability(next) > probability(best) { next } else { best });
         right += usize::from(guess == digit);
         let mut card = draw(picture);

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use davit_driver::{Format, Outline, Survey};
 use davit_ir::dvm::{self, Manifest, Variant};
-use davit_ir::hal::Command;
-use davit_ir::{Diagnostic, Result, Signature, TensorType, ensure};
+use davit_ir::hal::{Command, Ranges};
+use davit_ir::size::MAX_OPEN;
+use davit_ir::{Diagnostic, Extent, Fault, FixedType, Result, Signature, ensure};
 use davit_runtime::{Bytes, Module};
 use serde::Serialize;
 
@@ -20,7 +21,7 @@ use crate::output::{self, count};
 #[derive(Default, Serialize)]
 struct Description {
     onnx: Option<Survey>,
-    /// Of a StableHLO model that cannot be imported as it stands.
+    /// Of a StableHLO model that has open shapes, or cannot be imported.
     declared: Vec<Outline>,
     entries: Vec<Signature>,
     constants: usize,
@@ -40,8 +41,8 @@ struct TargetDescription {
     /// In all entry points.
     dispatches: usize,
     state_bytes: u64,
-    /// The largest of any entry point.
-    arena_bytes: u64,
+    /// The most that a call of any entry point can need. There is none if a dimension has no bound.
+    arena_bytes: Option<u64>,
 }
 
 pub fn inspect(options: &Inspect, file: &File, start_core: StartCore) -> Result<()> {
@@ -56,17 +57,28 @@ pub fn inspect(options: &Inspect, file: &File, start_core: StartCore) -> Result<
     } else {
         ensure!(options.extract.is_none(), "{} is not a module, so it has no executables to extract", file.name);
         let onnx = compiler::survey(start_core, file)?;
-        let is_specialized = !options.model.dims.is_empty() || !options.model.shapes.is_empty();
-        let is_ready = |onnx: &Survey| onnx.unsupported.is_empty() && (is_specialized || onnx.has_fixed_shapes);
         let declared = if onnx.is_none() { compiler::outline(start_core, file, &options.model)? } else { Vec::new() };
-        if declared.iter().any(|entry| entry.is_open() || !entry.unsupported.is_empty()) {
-            Description { declared, ..Description::default() }
-        } else if onnx.as_ref().is_none_or(is_ready) {
-            let summary = Compiler::import(start_core, file, &options.model, Vec::new())?.summary;
-            let constants = summary.constants.iter().map(|constant| &constant.ty);
-            Description { onnx, ..Description::new(summary.signatures, constants) }
-        } else {
-            Description { onnx, ..Description::default() }
+        let is_specialized = !options.model.dims.is_empty() || !options.model.shapes.is_empty();
+        let is_open = declared.iter().any(Outline::is_open)
+            || onnx.as_ref().is_some_and(|onnx| !is_specialized && !onnx.has_fixed_shapes);
+        let lacks_ops = declared.iter().any(|entry| !entry.unsupported.is_empty())
+            || onnx.as_ref().is_some_and(|onnx| !onnx.unsupported.is_empty());
+        match (!lacks_ops).then(|| Compiler::import(start_core, file, &options.model, Vec::new())) {
+            Some(Ok(Compiler { summary, .. })) => {
+                let constants = summary.constants.iter().map(|constant| &constant.ty);
+                Description {
+                    onnx,
+                    declared: if is_open { declared } else { Vec::new() },
+                    ..Description::new(summary.signatures, constants)
+                }
+            }
+            Some(Err(error)) if !is_open || error.fault == Fault::Bug => return Err(error),
+            refusal => {
+                if let Some(Err(error)) = refusal {
+                    output::note(&format!("it cannot be compiled with its dimensions open: {error}"));
+                }
+                Description { onnx, declared, ..Description::default() }
+            }
         }
     };
     if options.json { output::print_json(&serde_json::json!(description)) } else { output::print(&description.text()) }
@@ -88,13 +100,18 @@ fn extract(variant: &Variant<Bytes>, folder: &Path) -> Result<()> {
 }
 
 impl Description {
-    fn new<'a>(entries: Vec<Signature>, constants: impl ExactSizeIterator<Item = &'a TensorType>) -> Description {
-        let (constants, constant_bytes) = (constants.len(), constants.map(TensorType::bytes).sum());
+    fn new<'a>(entries: Vec<Signature>, constants: impl ExactSizeIterator<Item = &'a FixedType>) -> Description {
+        let (constants, constant_bytes) = (constants.len(), constants.map(FixedType::bytes).sum());
         Description { entries, constants, constant_bytes, ..Description::default() }
     }
 
     fn of_module(manifest: Manifest) -> Description {
         let target = |Variant { target, requires, executable, program, .. }: Variant| {
+            let mut arenas = program
+                .entries
+                .iter()
+                .zip(&manifest.signatures)
+                .map(|(entry, signature)| Ranges::of(entry, signature)?.most(entry.arena_bytes));
             let commands = program.entries.iter().flat_map(|entry| &entry.commands);
             TargetDescription {
                 name: target,
@@ -103,7 +120,7 @@ impl Description {
                 kernels: program.kernels.len(),
                 dispatches: commands.filter(|command| matches!(command, Command::Dispatch { .. })).count(),
                 state_bytes: program.state_bytes,
-                arena_bytes: program.entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0),
+                arena_bytes: arenas.try_fold(0, |most, bytes| Some(bytes?.max(most))),
             }
         };
         Description {
@@ -117,11 +134,12 @@ impl Description {
     fn text(&self) -> String {
         let mut lines: Vec<String> = self.producer.iter().map(|producer| format!("module from {producer}")).collect();
         lines.extend(self.onnx.iter().flat_map(survey_lines));
-        lines.extend(self.declared.iter().flat_map(outline_lines));
+        lines.extend(self.declared.iter().filter(|_| self.entries.is_empty()).flat_map(outline_lines));
         for entry in &self.entries {
             lines.push(format!("entry {}", entry.name));
             lines.extend(entry.inputs.iter().map(|port| format!("  input  {}: {}", port.name, port.model_type())));
             lines.extend(entry.outputs.iter().map(|port| format!("  output {}: {}", port.name, port.model_type())));
+            lines.extend(dimension_lines(entry));
         }
         if !self.entries.is_empty() {
             lines.push(format!("{}, {}", count(self.constants, "constant"), size(self.constant_bytes)));
@@ -130,7 +148,10 @@ impl Description {
             lines.push("tensor program, for interp or to compile for any target".into());
         }
         for target in &self.targets {
-            let [code, state, arena] = [target.executable_bytes, target.state_bytes, target.arena_bytes].map(size);
+            let [code, state] = [target.executable_bytes, target.state_bytes].map(size);
+            let at_most = if self.entries.iter().any(Signature::is_open) { "at most " } else { "" };
+            let arena =
+                target.arena_bytes.map_or("what its shapes need".into(), |bytes| format!("{at_most}{}", size(bytes)));
             lines.push(format!("target {}", target.name));
             lines.push(format!("  kernels: {}, in {code}; dispatches: {}", target.kernels, target.dispatches));
             lines.push(format!("  memory: {state} of state, {arena} for a call"));
@@ -138,6 +159,18 @@ impl Description {
         }
         lines.iter().map(|line| output::plain(line) + "\n").collect()
     }
+}
+
+/// One for each of the inputs' open dimensions.
+fn dimension_lines(entry: &Signature) -> Vec<String> {
+    let mut lines = Vec::new();
+    for extent in entry.inputs.iter().flat_map(|port| &port.ty.shape) {
+        let Extent::Open(open) = extent else { continue };
+        let max = if open.max == MAX_OPEN { "or more".into() } else { format!("to {}", open.max) };
+        let line = format!("  dimension {}: {} {max}", open.name, open.min);
+        lines.extend((!lines.contains(&line)).then_some(line));
+    }
+    lines
 }
 
 fn survey_lines(onnx: &Survey) -> Vec<String> {

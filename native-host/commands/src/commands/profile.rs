@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_driver::Format;
-use davit_ir::hal::Command;
+use davit_ir::hal::{Command, Function, Kernel};
 use davit_ir::text::join;
 use davit_ir::{Location, Result};
 use davit_runtime::vm::Profile;
@@ -13,7 +13,6 @@ use super::milliseconds;
 use crate::compiler::{StartCore, survey};
 use crate::files::File;
 use crate::output;
-use crate::runner::Runner;
 
 /// A dispatch or a copy.
 #[derive(Serialize)]
@@ -42,13 +41,12 @@ struct SourceOp {
 
 /// `profile` covers `calls` calls.
 pub fn dispatches(
-    runner: &Runner,
+    (kernels, function): (&[Kernel], &Function),
     profile: &Profile,
     calls: usize,
     model: &File,
     core: StartCore,
 ) -> Result<Vec<Dispatch>> {
-    let (kernels, commands) = runner.host_program().unwrap_or_default();
     let text = if model.format() == Format::Text { &*model.bytes } else { &[] };
     let lines: Vec<&[u8]> = text.split(|&byte| byte == b'\n').collect();
     let nodes = survey(core, model)?.map(|onnx| onnx.nodes).unwrap_or_default();
@@ -59,9 +57,9 @@ pub fn dispatches(
     };
     let dispatch = |(command, (what, &(runs, time))): (usize, (&Command, &(u64, _)))| {
         let (kernel, name, tiles, origins) = match what {
-            Command::Dispatch { kernel, origins, .. } => {
+            Command::Dispatch { kernel, origins, tiles, .. } => {
                 let found = &kernels[*kernel as usize];
-                (Some(*kernel), found.name.clone(), found.tiles, &origins[..])
+                (Some(*kernel), found.name.clone(), tiles.or(found.tiles).unwrap_or(0), &origins[..])
             }
             Command::Copy { .. } => (None, "copy".into(), 1, &[][..]),
             _ => return None,
@@ -70,7 +68,7 @@ pub fn dispatches(
         let (runs, ms) = (runs as f64 / calls as f64, milliseconds(time) / calls as f64);
         Some(Dispatch { command, kernel, name, tiles, runs, ms, ops })
     };
-    Ok(commands.iter().zip(&profile.commands).enumerate().filter_map(dispatch).collect())
+    Ok(function.commands.iter().zip(&profile.commands).enumerate().filter_map(dispatch).collect())
 }
 
 /// The `add` of `%0 = stablehlo.add %a, %b`.

@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use davit_driver::{Format, GivenInput};
+use davit_ir::hal::check_shapes;
 use davit_ir::text::list;
-use davit_ir::{DType, Diagnostic, Element, Port, Result, Signature, ensure};
+use davit_ir::{DType, Diagnostic, Element, Extent, FixedType, ModelType, Port, Result, Signature, ensure};
 use davit_runtime::Buffer;
 
-use super::{Array, exact, is_float, literal, load, npy, npz, rounded};
+use super::{Array, Tensor, exact, is_float, literal, load, npy, npz, rounded};
+use crate::args::{Extents, Model};
 use crate::files::File;
 use crate::output;
 
@@ -85,15 +87,19 @@ pub fn shapes(given: &[Given]) -> Vec<GivenInput> {
 }
 
 /// Gives each input its tensor, in memory that suits kernels.
-pub fn bind(given: &[Given], signature: &Signature) -> Result<Vec<Buffer>> {
+pub fn bind(given: &[Given], signature: &Signature) -> Result<Vec<Tensor>> {
     in_order(given, signature)?.into_iter().zip(&signature.inputs).map(|(tensor, port)| fit(tensor, port)).collect()
 }
 
 /// Whether there is a tensor of the right shape for each input.
 pub fn have_shapes(given: &[Given], signature: &Signature) -> bool {
-    let wanted = signature.inputs.iter().map(|port| port.model_type().shape);
-    in_order(given, signature)
-        .is_ok_and(|tensors| tensors.iter().map(|tensor| tensor.array.ty.shape.clone()).eq(wanted))
+    let admitted = |(tensor, port): (&Given, &Port)| port.admits(&stored(port, &tensor.array.ty.shape).shape);
+    in_order(given, signature).is_ok_and(|tensors| tensors.into_iter().zip(&signature.inputs).all(admitted))
+}
+
+/// How an input lies in memory, if the model sees it with this shape.
+fn stored(port: &Port, shape: &[u64]) -> FixedType {
+    ModelType { element: port.element, shape: shape.to_vec() }.storage()
 }
 
 /// The tensor for each input.
@@ -131,19 +137,22 @@ fn abridged(items: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 /// NumPy's default types have 64 bits. So such floats are rounded, with a note, and an integer is converted if it fits.
-fn fit(Given { origin, array, .. }: &Given, port: &Port) -> Result<Buffer> {
+fn fit(Given { origin, array, .. }: &Given, port: &Port) -> Result<Tensor> {
     let (ty, from, to) = (port.model_type(), array.ty.element, port.element);
     let own = if array.is_opaque { format!("{} of opaque bytes", array.ty) } else { array.ty.to_string() };
     let mismatch = format!("input `{}` is {ty}, but {origin} is {own}", port.name);
-    ensure!(array.ty.shape == ty.shape, "{mismatch}");
+    // A call checks the bounds of the open extents.
+    let differs = |(extent, &given): (&Extent, &u64)| extent.fixed().is_some_and(|only| only != given);
+    ensure!(array.ty.shape.len() == ty.shape.len() && !ty.shape.iter().zip(&array.ty.shape).any(differs), "{mismatch}");
+    let tensor = |data: &[u8]| Ok(Tensor { ty: stored(port, &array.ty.shape), data: Buffer::copy_of(data)? });
     if array.is_opaque && matches!(to, Element::Minifloat(_) | Element::Short { .. }) || !array.is_opaque && from == to
     {
-        return Buffer::copy_of(&array.data);
+        return tensor(&array.data);
     }
     let rounds = from.storage() == DType::F64 && is_float(to) && from.parts() == to.parts();
     let is_integer = |element: Element| element.storage().is_integer() && !is_float(element);
     ensure!(rounds || is_integer(from) && is_integer(to) && !array.is_opaque, "{mismatch}");
-    let converted = Array::from_fn(ty, |index| {
+    let converted = Array::from_fn(ModelType { element: to, shape: array.ty.shape.clone() }, |index| {
         let value = load(from, &array.data, index);
         let fitted = if rounds { Some(rounded(to, value.to_f64())) } else { exact(to, value.to_int()) };
         fitted.ok_or_else(|| Diagnostic::invalid(format!("{mismatch}, and {value} does not fit {to}")))
@@ -151,14 +160,40 @@ fn fit(Given { origin, array, .. }: &Given, port: &Port) -> Result<Buffer> {
     if rounds {
         output::note(&format!("{origin} was rounded from {from} to {to}"));
     }
-    Buffer::copy_of(&converted.data)
+    tensor(&converted.data)
 }
 
 /// Inputs for timing: floats spread over 0 to 1, and integers at 0, which is a sound index into anything.
-pub fn made_up(signature: &Signature) -> Result<Vec<Buffer>> {
+/// `options` choose their open extents.
+pub fn made_up(signature: &Signature, options: &Model) -> Result<Vec<Tensor>> {
     let value = |element: Element, index: usize| {
         rounded(element, if is_float(element) { (index as f64 * std::f64::consts::SQRT_2).fract() } else { 0.0 })
     };
-    let array = |port: &Port| Array::from_fn(port.model_type(), |index| Ok(value(port.element, index)));
-    signature.inputs.iter().map(|port| Buffer::copy_of(&array(port)?.data)).collect()
+    let types = signature.inputs.iter().map(|port| chosen_type(port, options)).collect::<Result<Vec<_>>>()?;
+    let storage: Vec<FixedType> = types.iter().map(ModelType::storage).collect();
+    check_shapes(signature, &Vec::from_iter(storage.iter().map(|ty| &ty.shape[..])))?;
+    let tensor = |(ty, stored): (ModelType, FixedType)| {
+        let array = Array::from_fn(ty.clone(), |index| Ok(value(ty.element, index)))?;
+        Ok(Tensor { ty: stored, data: Buffer::copy_of(&array.data)? })
+    };
+    types.into_iter().zip(storage).map(tensor).collect()
+}
+
+fn chosen_type(port: &Port, options: &Model) -> Result<ModelType> {
+    let ModelType { element, shape } = port.model_type();
+    if let Some((_, shape)) = options.shapes.iter().find(|(name, _)| *name == port.name && port.fixed().is_none()) {
+        return Ok(ModelType { element, shape: shape.clone() });
+    }
+    let choose = |extent| match extent {
+        Extent::Fixed(extent) => Ok(extent),
+        Extent::Open(open) => match options.dims.iter().rfind(|(name, _)| *name == open.name) {
+            Some((_, Extents::Each(each))) if each.len() == 1 => Ok(each[0]),
+            _ => Err(Diagnostic::invalid(format!(
+                "input `{}` needs an extent for its dimension `{}`",
+                port.name, open.name
+            ))
+            .help(format!("give the inputs with --input, or choose with `--dim {}=N`", open.name))),
+        },
+    };
+    Ok(ModelType { element, shape: shape.into_iter().map(choose).collect::<Result<_>>()? })
 }

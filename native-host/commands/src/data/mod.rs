@@ -10,7 +10,7 @@ pub mod shards;
 use std::ops::Deref;
 
 use davit_ir::scalar::Scalar;
-use davit_ir::{DType, Element, ModelType, Result};
+use davit_ir::{DType, Element, FixedType, ModelType, Result};
 use davit_runtime::{Buffer, Bytes};
 
 /// Little-endian elements in row-major order, at any alignment.
@@ -20,6 +20,12 @@ pub struct Array {
     /// Whether these are bytes to which only a model gives a meaning, as NumPy saves minifloats and short integers.
     pub is_opaque: bool,
     pub data: Bytes,
+}
+
+/// An input or a result of one call, in memory that suits kernels.
+pub struct Tensor {
+    pub ty: FixedType,
+    pub data: Buffer,
 }
 
 impl Array {
@@ -35,10 +41,6 @@ impl Array {
 
 pub fn views(buffers: &[impl Deref<Target = [u8]>]) -> Vec<&[u8]> {
     buffers.iter().map(|buffer| &**buffer).collect()
-}
-
-pub fn views_mut(buffers: &mut [Buffer]) -> Vec<&mut [u8]> {
-    buffers.iter_mut().map(|buffer| &mut **buffer).collect()
 }
 
 fn is_float(element: Element) -> bool {

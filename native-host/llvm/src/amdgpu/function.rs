@@ -50,7 +50,7 @@ pub fn translate<'ctx>(
     ops.builder.position_at_end(context.append_basic_block(function, ""));
 
     let local = |array: &Array| {
-        let ty = ops.scalar(array.dtype).array_type(array.len as u32);
+        let ty = ops.scalar(array.dtype).array_type(array.len.fixed().expect("a GPU's locals are fixed") as u32);
         let global = module.add_global(ty, Some(WORKGROUP_MEMORY.into()), "local");
         global.set_linkage(Linkage::Internal);
         global.set_initializer(&ty.get_poison());

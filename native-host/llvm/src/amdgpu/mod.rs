@@ -80,8 +80,9 @@ pub fn compile(kernels: &[Kernel], options: &Options, search: Option<&Search>, o
     if output == Output::Library { link_shared(&[code]) } else { Ok(code) }
 }
 
+/// The driver checks a count of tiles that is open.
 fn check_launch(kernel: &Kernel) -> Result<()> {
-    let threads = kernel.tiles.saturating_mul(kernel.threads.unwrap_or(1));
+    let threads = kernel.tiles.fixed().unwrap_or(0).saturating_mul(kernel.threads.unwrap_or(1));
     if threads >> 32 != 0 {
         let name = &kernel.name;
         return Err(Diagnostic::limit(format!("the kernel {name} needs {threads} threads, and HIP's limit is 2^32")));

@@ -16,8 +16,9 @@ use davit_ir::hal::{self, ALIGNMENT, Slot};
 pub use features::{host_features, obstacle};
 use library::Library;
 
+use crate::driver::grow;
 use crate::vm::{self, Device};
-use crate::{Arguments, Buffer, Bytes, Driver, Helpers, Input, Job, Needs, Output};
+use crate::{Arguments, Buffer, Bytes, Driver, Helpers, Input, Job, Needs, Output, ensure_available};
 
 /// A copy is shared between threads in pieces of this size, each worth many times a dispatch's overhead.
 const COPY_TILE_BYTES: usize = 128 << 10;
@@ -25,6 +26,7 @@ const COPY_TILE_BYTES: usize = 128 << 10;
 pub struct CpuDriver {
     shared: Shared,
     threads: pool::Pool,
+    thread_count: u64,
     arena: Buffer,
     /// One part for each thread.
     scratch: Buffer,
@@ -41,7 +43,6 @@ struct Shared {
     constants: Vec<Option<Bytes>>,
     /// Only the initializer writes it, before there are helpers.
     state: Arc<Buffer>,
-    scratch_stride: u64,
 }
 
 /// An address that threads may share, because a dispatch's tiles write disjoint parts of what it points to.
@@ -68,8 +69,7 @@ impl CpuDriver {
             library: Arc::new(Library::load(&variant.executable, variant.program.kernels.len())?),
             constants: constants.iter().cloned().map(Some).collect(),
             state: Arc::new(Buffer::zeroed(variant.program.state_bytes)?),
-            // The spare lines keep one thread's hardware prefetches off the next thread's scratch.
-            scratch_stride: needs.scratch_bytes.div_ceil(ALIGNMENT).saturating_add(4).saturating_mul(ALIGNMENT),
+
             needs,
         };
         CpuDriver::over(shared, threads)
@@ -78,16 +78,35 @@ impl CpuDriver {
     fn over(shared: Shared, threads: usize) -> Result<CpuDriver> {
         Ok(CpuDriver {
             arena: Buffer::zeroed(shared.needs.arena_bytes)?,
-            scratch: Buffer::zeroed(shared.scratch_stride.saturating_mul(threads as u64))?,
+            scratch: Buffer::zeroed(scratch_stride(shared.needs.scratch_bytes).saturating_mul(threads as u64))?,
             bindings: Vec::with_capacity(shared.needs.bindings),
             threads: pool::Pool::new(threads)?,
+            thread_count: threads as u64,
             shared,
         })
     }
+
+    fn scratch_stride(&self, function: &hal::Function) -> u64 {
+        scratch_stride(self.shared.needs.scratch_bytes.max(function.scratch_bytes))
+    }
+}
+
+/// The spare lines keep one thread's hardware prefetches off the next thread's scratch.
+fn scratch_stride(bytes: u64) -> u64 {
+    bytes.div_ceil(ALIGNMENT).saturating_add(4).saturating_mul(ALIGNMENT)
 }
 
 impl Driver for CpuDriver {
-    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
+    fn reserve(&mut self, Job { function, .. }: &Job) -> Result<()> {
+        let needed = [function.arena_bytes, self.scratch_stride(function).saturating_mul(self.thread_count)];
+        let has = [self.arena.len() as u64, self.scratch.len() as u64];
+        // Neither takes any memory until it is touched, so each alone might seem to fit.
+        ensure_available(needed[0].saturating_sub(has[0]).saturating_add(needed[1].saturating_sub(has[1])))?;
+        grow(&mut self.arena, has[0], needed[0], Buffer::zeroed)?;
+        grow(&mut self.scratch, has[1], needed[1], Buffer::zeroed)
+    }
+
+    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
         self.threads.revive()?;
         let mut larger = None;
         let arena = match function.arena_bytes {
@@ -101,7 +120,13 @@ impl Driver for CpuDriver {
         let arena = arena.as_mut_ptr();
         let on_host = |output: &mut Output| output.on_host().expect("the CPU has no memory of its own").as_mut_ptr();
         let outputs: Arguments<*mut u8> = outputs.iter_mut().map(on_host).collect();
-        vm::execute(function, &mut Call { driver: self, inputs, outputs: &outputs, arena, state }, profile)
+        let scratch_stride = self.scratch_stride(function) as usize;
+        vm::execute(
+            kernels,
+            function,
+            &mut Call { driver: self, inputs, outputs: &outputs, arena, state, scratch_stride },
+            profile,
+        )
     }
 
     /// A helper has no workers, since the callers are then using the cores themselves.
@@ -118,6 +143,7 @@ struct Call<'a> {
     outputs: &'a [*mut u8],
     arena: *mut u8,
     state: *mut u8,
+    scratch_stride: usize,
 }
 
 impl Call<'_> {
@@ -143,7 +169,7 @@ impl Call<'_> {
 
 impl Device for Call<'_> {
     #[inline]
-    fn dispatch(&mut self, kernel: u32, bindings: &[Slot]) -> Result<()> {
+    fn dispatch(&mut self, kernel: u32, tiles: u64, bindings: &[Slot]) -> Result<()> {
         self.driver.bindings.clear();
         for &slot in bindings {
             let address = self.address(slot);
@@ -151,11 +177,18 @@ impl Device for Call<'_> {
         }
         let driver = &mut *self.driver;
         let (code, bindings) = (driver.shared.library.kernels[kernel as usize], &driver.bindings[..]);
-        let (scratch, stride) = (Address(driver.scratch.as_mut_ptr()), driver.shared.scratch_stride as usize);
-        driver.threads.run(driver.shared.needs.tiles[kernel as usize], move |tiles, thread| {
+        let (scratch, stride) = (Address(driver.scratch.as_mut_ptr()), self.scratch_stride);
+        driver.threads.run(tiles as usize, move |tiles, thread| {
             // SAFETY: a kernel keeps within its bindings and scratch, and its tiles are independent.
             unsafe { code(bindings.as_ptr().cast(), tiles.start, tiles.end, scratch.plus(thread * stride)) }
         });
+        Ok(())
+    }
+
+    fn write(&mut self, to: Slot, values: &[u64]) -> Result<()> {
+        let start = self.address(to).0.cast::<[u8; 4]>();
+        // SAFETY: the slot lies in the arena, and has a word for each value.
+        vm::words(values).enumerate().for_each(|(number, word)| unsafe { start.add(number).write(word) });
         Ok(())
     }
 

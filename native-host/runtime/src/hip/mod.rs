@@ -8,12 +8,13 @@ mod api;
 use api::{Address, Code, Memory};
 pub use api::{Gpu, Hip};
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, Pool, Slot};
+use davit_ir::hal::{self, Command, Pool, Slot};
 use davit_ir::text::list;
 use davit_ir::{Diagnostic, Port, Result, Signature};
 
+use crate::driver::grow;
 use crate::vm::{self, Device};
-use crate::{Arguments, Bytes, Driver, Input, Instance, Job, Module, Needs, Resident};
+use crate::{Arguments, Bytes, Driver, Input, Instance, Job, Module, Needs, Output, Resident};
 
 /// Loads the module's code for the first GPU that it has code for. Gives nothing if it has no code objects at all.
 pub(crate) fn load(module: &Module) -> Option<Result<Instance>> {
@@ -45,17 +46,19 @@ struct HipDriver {
     hip: &'static Hip,
     ordinal: i32,
     code: Code,
-    /// For each kernel: its name, and the counts of its workgroups and of their threads.
-    kernels: Vec<(String, [u32; 2])>,
+    /// For each kernel: its name, and the threads of each workgroup.
+    kernels: Vec<(String, u32)>,
     /// A released constant is `None`.
     constants: Vec<Option<Memory>>,
     state: Memory,
-    /// These are large enough for every entry point.
+    /// These are large enough for every call so far, and for every entry point of fixed shape.
     arena: Memory,
     inputs: Vec<Memory>,
     outputs: Vec<Memory>,
     /// The running dispatch's.
     bindings: Vec<Address>,
+    /// The sizes on their way to the device.
+    words: Vec<[u8; 4]>,
 }
 
 impl HipDriver {
@@ -63,11 +66,10 @@ impl HipDriver {
         let hal::Program { kernels, state_bytes, .. } = &variant.program;
         hip.choose(gpu.ordinal)?;
         let launch = |kernel: &hal::Kernel| {
-            let sizes = [Some(kernel.tiles), kernel.threads].map(|size| u32::try_from(size?).ok());
-            let [Some(groups), Some(threads)] = sizes else {
+            let Some(threads) = kernel.threads.and_then(|threads| u32::try_from(threads).ok()) else {
                 return Err(Diagnostic::invalid("the host program is malformed: a kernel has no valid launch size"));
             };
-            Ok((kernel.name.clone(), [groups, threads]))
+            Ok((kernel.name.clone(), threads))
         };
         let constant = |bytes: &Bytes| {
             let memory = Memory::new(hip, bytes.len() as u64)?;
@@ -76,7 +78,13 @@ impl HipDriver {
             Ok(Some(memory))
         };
         let ports = |of: fn(&Signature) -> &Vec<Port>| {
-            let largest = |n: usize| module.signatures.iter().filter_map(|all| Some(of(all).get(n)?.ty.bytes())).max();
+            let largest = |n: usize| {
+                module
+                    .signatures
+                    .iter()
+                    .filter_map(|all| Some(of(all).get(n)?.fixed().map_or(0, |ty| ty.bytes())))
+                    .max()
+            };
             (0..).map_while(largest).map(|bytes| Memory::new(hip, bytes)).collect::<Result<Vec<_>>>()
         };
         Ok(HipDriver {
@@ -90,12 +98,36 @@ impl HipDriver {
             inputs: ports(|signature| &signature.inputs)?,
             outputs: ports(|signature| &signature.outputs)?,
             bindings: Vec::new(),
+            words: Vec::new(),
         })
     }
 }
 
 impl Driver for HipDriver {
-    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
+    fn reserve(&mut self, Job { kernels, function, inputs, outputs, .. }: &Job) -> Result<()> {
+        for command in &function.commands {
+            if let Command::Dispatch { kernel, tiles, .. } = *command {
+                let ((name, threads), tiles) =
+                    (&self.kernels[kernel as usize], tiles.or(kernels[kernel as usize].tiles));
+                let threads = tiles.unwrap_or(0).saturating_mul(u64::from(*threads));
+                if threads >> 32 != 0 {
+                    return Err(Diagnostic::limit(format!(
+                        "the kernel {name} needs {threads} threads, and HIP's limit is 2^32"
+                    )));
+                }
+            }
+        }
+        let hip = self.hip;
+        hip.choose(self.ordinal)?;
+        let sources = inputs.iter().map(|input| if let Input::Host(bytes) = input { bytes.len() } else { 0 });
+        let results = outputs.iter().map(|output| if let Output::Host(bytes) = output { bytes.len() } else { 0 });
+        let ports = self.inputs.iter_mut().zip(sources).chain(self.outputs.iter_mut().zip(results));
+        let mut all =
+            ports.map(|(memory, bytes)| (memory, bytes as u64)).chain([(&mut self.arena, function.arena_bytes)]);
+        all.try_for_each(|(memory, needed)| grow(memory, memory.bytes, needed, |bytes| Memory::new(hip, bytes)))
+    }
+
+    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
         let hip = self.hip;
         hip.choose(self.ordinal)?;
         let larger = (function.arena_bytes > self.arena.bytes).then(|| Memory::new(hip, function.arena_bytes));
@@ -123,7 +155,7 @@ impl Driver for HipDriver {
             released: Vec::new(),
         };
         // Whatever was queued must end before its memory can go, even if a later step failed.
-        vm::execute(function, &mut call, profile).and(hip.wait())?;
+        vm::execute(kernels, function, &mut call, profile).and(hip.wait())?;
         call.released.into_iter().chain(larger).try_for_each(Memory::free)?;
         let mut wanted = outputs.iter_mut().zip(results).filter_map(|(output, from)| Some((from, output.on_host()?)));
         wanted.try_for_each(|(from, to)| hip.download(from, to))
@@ -188,16 +220,23 @@ impl Call<'_> {
 }
 
 impl Device for Call<'_> {
-    fn dispatch(&mut self, kernel: u32, bindings: &[Slot]) -> Result<()> {
+    fn dispatch(&mut self, kernel: u32, tiles: u64, bindings: &[Slot]) -> Result<()> {
         self.driver.bindings.clear();
         for &slot in bindings {
             let address = self.address(slot);
             self.driver.bindings.push(address);
         }
         let HipDriver { code, kernels, bindings, .. } = self.driver;
-        let (name, sizes) = &kernels[kernel as usize];
-        code.launch(kernel as usize, *sizes, bindings).map_err(|error| error.within(format!("kernel {name}")))?;
+        let (name, threads) = &kernels[kernel as usize];
+        code.launch(kernel as usize, [tiles as u32, *threads], bindings)
+            .map_err(|error| error.within(format!("kernel {name}")))?;
         self.queued()
+    }
+
+    fn write(&mut self, to: Slot, values: &[u64]) -> Result<()> {
+        self.driver.words.clear();
+        self.driver.words.extend(vm::words(values));
+        self.driver.hip.upload(self.driver.words.as_flattened(), self.address(to))
     }
 
     fn copy(&mut self, from: Slot, to: Slot) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError};
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use davit_ir::Result;
+use davit_ir::hal::folded_grid;
 
 use super::device::{Device, failure};
 use super::memory::Span;
@@ -19,7 +20,8 @@ const KEPT: usize = 16;
 pub enum Op {
     /// The next binding of the next dispatch.
     Bind(Span),
-    Dispatch(Pipeline),
+    /// With its count of tiles.
+    Dispatch(Pipeline, u64),
     Copy {
         from: Span,
         to: Span,
@@ -51,7 +53,7 @@ impl Batch {
         let count = |wanted: fn(&&Op) -> bool| self.ops.iter().filter(wanted).count().max(1) as u32;
         let descriptor_count = count(|op| matches!(op, Op::Bind(_)));
         let sizes = [vk::DescriptorPoolSize { ty: vk::DescriptorType::STORAGE_BUFFER, descriptor_count }];
-        let sets = vk::DescriptorPoolCreateInfo::default().max_sets(count(|op| matches!(op, Op::Dispatch(_))));
+        let sets = vk::DescriptorPoolCreateInfo::default().max_sets(count(|op| matches!(op, Op::Dispatch(..))));
         // SAFETY: each handle is stored as soon as it is made, and those in the ops are alive.
         unsafe {
             self.descriptors = raw.create_descriptor_pool(&sets.pool_sizes(&sizes), None)?;
@@ -72,7 +74,7 @@ impl Batch {
                             range: bytes.max(1).next_multiple_of(4),
                         });
                     }
-                    Op::Dispatch(pipeline) => self.dispatch(pipeline, &std::mem::take(&mut bindings))?,
+                    Op::Dispatch(pipeline, tiles) => self.dispatch(pipeline, tiles, &std::mem::take(&mut bindings))?,
                     Op::Copy { from, to } => {
                         let region = vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size: to.bytes };
                         raw.cmd_copy_buffer(self.commands, from.buffer, to.buffer, &[region]);
@@ -99,7 +101,12 @@ impl Batch {
         }
     }
 
-    fn dispatch(&self, pipeline: Pipeline, bindings: &[vk::DescriptorBufferInfo]) -> ash::prelude::VkResult<()> {
+    fn dispatch(
+        &self,
+        pipeline: Pipeline,
+        tiles: u64,
+        bindings: &[vk::DescriptorBufferInfo],
+    ) -> ash::prelude::VkResult<()> {
         let (raw, layouts, point) = (&self.device.raw, [pipeline.set_layout], vk::PipelineBindPoint::COMPUTE);
         // SAFETY: the commands are being recorded, and the layout has as many bindings.
         unsafe {
@@ -111,7 +118,8 @@ impl Batch {
             raw.update_descriptor_sets(&writes.collect::<Vec<_>>(), &[]);
             raw.cmd_bind_pipeline(self.commands, point, pipeline.handle);
             raw.cmd_bind_descriptor_sets(self.commands, point, pipeline.layout, 0, &sets, &[]);
-            raw.cmd_dispatch(self.commands, pipeline.grid[0], pipeline.grid[1], 1);
+            let [width, height] = folded_grid(tiles);
+            raw.cmd_dispatch(self.commands, width as u32, height as u32, 1);
         }
         Ok(())
     }

@@ -13,6 +13,8 @@ pub struct Device {
     pub raw: ash::Device,
     pub queue: Mutex<vk::Queue>,
     pub queue_family: u32,
+    /// Whether its memory is the host's.
+    pub is_software: bool,
     pub memory: vk::PhysicalDeviceMemoryProperties,
 }
 
@@ -42,6 +44,7 @@ impl Device {
             Ok(Arc::new(Device {
                 queue: Mutex::new(raw.get_device_queue(gpu.queue_family, 0)),
                 queue_family: gpu.queue_family,
+                is_software: gpu.is_software,
                 memory: gpu.instance.get_physical_device_memory_properties(gpu.handle),
                 raw,
             }))

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use davit_ir::Result;
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{Pool, Slot};
+use davit_ir::hal::{BINDING_ALIGNMENT, Command, Function, LONG_LOOPS, Pool, Slot};
+use davit_ir::{Diagnostic, Result};
 
 use super::Gpu;
 use super::batch::{Op, Stream};
 use super::device::Device;
-use super::limits::{Limits, count_bindings, slots};
+use super::limits::{Limits, check_slot, count_bindings};
 use super::memory::{Ferry, Memory, Placer, Span};
 use super::pipelines::Pipelines;
 use super::spirv::Spirv;
+use crate::driver::grow;
 use crate::{Arguments, Bytes, Driver, Input, Job, Module, Needs, Output, Resident, vm};
 
 /// Constants up to this size share one memory, since a device allows only some thousands.
@@ -29,12 +30,14 @@ pub struct VulkanDriver {
     ferry: Arc<Ferry>,
     stream: Stream,
     pipelines: Pipelines,
+    has_long_loops: bool,
     constants: Vec<Constant>,
     small_constants: Memory,
     state: Memory,
-    /// Large enough for every entry point.
+    /// Large enough for every call so far, and for every entry point of fixed shape.
     arena: Memory,
-    /// The arguments that are on the host have the same places in both. The first place is for a branch's choice.
+    /// The arguments that are on the host have the same places in both. The first place is for a branch's choice, and
+    /// the second for the sizes.
     staging: Memory,
     ports: Memory,
 }
@@ -87,7 +90,7 @@ impl VulkanDriver {
         let ferry = Arc::new(Ferry::new(device.clone())?);
 
         let commands = program.entries.iter().flat_map(|entry| &entry.commands);
-        let lasting: BTreeSet<Pool> = commands.flat_map(slots).map(|slot| slot.pool).collect();
+        let lasting: BTreeSet<Pool> = commands.flat_map(Command::slots).map(|slot| slot.pool).collect();
         let (mut constants, mut placer, mut small) = (Vec::new(), Placer::default(), Vec::new());
         for (number, bytes) in (0..).zip(&module.constants) {
             let mut constant = Constant::Waiting(bytes.clone());
@@ -104,11 +107,12 @@ impl VulkanDriver {
         Ok(VulkanDriver {
             stream: Stream::new(device.clone()),
             pipelines,
+            has_long_loops: gpu.features.contains(&"longLoops"),
             constants,
             small_constants: uploaded(&ferry, &small)?,
             state: Memory::zeroed(&device, program.state_bytes)?,
             arena: Memory::on_device(&device, Needs::of(program).arena_bytes)?,
-            staging: Memory::on_host(&device, 0)?,
+            staging: Memory::on_host(&device, BINDING_ALIGNMENT)?,
             ports: Memory::on_device(&device, 0)?,
             ferry,
         })
@@ -140,22 +144,41 @@ impl<'a> Place<'a> {
     }
 }
 
+/// Where a call's inputs and outputs lie, and how much room those on the host take.
+fn places<'a>(function: &Function, inputs: &[Input<'a>], outputs: &'a [Output]) -> ([Arguments<Place<'a>>; 2], u64) {
+    let mut placer = Placer::default();
+    placer.place(4);
+    if let Some(Command::Write { to, .. }) = function.commands.first() {
+        placer.place(to.bytes);
+    }
+    let mut place = |argument| Place::of(argument, outputs, &mut placer);
+    let results: Arguments<Place> = (0..outputs.len() as u32).map(Input::Donated).map(&mut place).collect();
+    let sources = inputs.iter().map(|input| match *input {
+        Input::Donated(output) => results[output as usize],
+        _ => place(*input),
+    });
+    ([sources.collect(), results], placer.end)
+}
+
 impl Driver for VulkanDriver {
-    fn run(&mut self, Job { function, inputs, outputs, profile }: Job) -> Result<()> {
-        let (device, mut placer) = (self.ferry.device.clone(), Placer::default());
-        placer.place(4);
-        let mut place = |argument| Place::of(argument, outputs, &mut placer);
-        let result = |number: usize| Input::Donated(number as u32);
-        let results: Arguments<Place> = (0..outputs.len()).map(result).map(&mut place).collect();
-        let sources = inputs.iter().map(|input| match *input {
-            Input::Donated(output) => results[output as usize],
-            _ => place(*input),
-        });
-        let sources: Arguments<Place> = sources.collect();
-        if placer.end > self.ports.bytes {
-            (self.staging, self.ports) =
-                (Memory::on_host(&device, placer.end)?, Memory::on_device(&device, placer.end)?);
+    fn reserve(&mut self, Job { function, loop_turns, inputs, outputs, .. }: &Job) -> Result<()> {
+        if *loop_turns >= LONG_LOOPS && !self.has_long_loops {
+            let message = format!(
+                "a thread's loops would take about {loop_turns} turns, and this GPU cuts them short after {LONG_LOOPS}"
+            );
+            return Err(Diagnostic::limit(message).help("use `--target cpu`"));
         }
+        function.commands.iter().flat_map(Command::slots).try_for_each(check_slot)?;
+        let (device, (_, staged)) = (&self.ferry.device, places(function, inputs, outputs));
+        let has = [self.staging.bytes, self.ports.bytes, self.arena.bytes];
+        grow(&mut self.staging, has[0], staged, |bytes| Memory::on_host(device, bytes))?;
+        grow(&mut self.ports, has[1], staged, |bytes| Memory::on_device(device, bytes))?;
+        grow(&mut self.arena, has[2], function.arena_bytes, |bytes| Memory::on_device(device, bytes))
+    }
+
+    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
+        let (device, ([sources, results], _)) = (self.ferry.device.clone(), places(function, inputs, outputs));
+        let result = |number: usize| Input::Donated(number as u32);
         let larger =
             (function.arena_bytes > self.arena.bytes).then(|| Memory::on_device(&device, function.arena_bytes));
         let larger = larger.transpose()?;
@@ -171,7 +194,7 @@ impl Driver for VulkanDriver {
         let timed = profile.is_some();
         let mut call = Call { driver: self, larger, inputs: &sources, outputs: &results, timed, released: Vec::new() };
         call.queued()?;
-        vm::execute(function, &mut call, profile)?;
+        vm::execute(kernels, function, &mut call, profile)?;
         let staged = |place: &Place| if let Place::Staged(offset) = place { *offset } else { 0 };
         let offsets: Arguments<u64> = results.iter().map(staged).collect();
         for (number, &offset) in offsets.iter().enumerate() {
@@ -246,7 +269,8 @@ impl Call<'_> {
                 }
             }
         };
-        Ok(memory.span(start + slot.offset, slot.bytes))
+        // An empty slot may lie at the very end of its pool, where nothing can be bound.
+        Ok(memory.span(if slot.bytes == 0 { start } else { start + slot.offset }, slot.bytes))
     }
 
     fn queued(&mut self) -> Result<()> {
@@ -260,12 +284,24 @@ impl Call<'_> {
 }
 
 impl vm::Device for Call<'_> {
-    fn dispatch(&mut self, kernel: u32, bindings: &[Slot]) -> Result<()> {
+    fn dispatch(&mut self, kernel: u32, tiles: u64, bindings: &[Slot]) -> Result<()> {
         for &slot in bindings {
             let span = self.span(slot)?;
             self.driver.stream.pending.push(Op::Bind(span));
         }
-        self.driver.stream.pending.extend([Op::Dispatch(self.driver.pipelines.all[kernel as usize]), Op::Barrier]);
+        self.driver
+            .stream
+            .pending
+            .extend([Op::Dispatch(self.driver.pipelines.all[kernel as usize], tiles), Op::Barrier]);
+        self.queued()
+    }
+
+    /// The values are no part of the recording, which serves any call that has the same slots and tiles.
+    fn write(&mut self, to: Slot, values: &[u64]) -> Result<()> {
+        let (to, VulkanDriver { stream, staging, .. }) = (self.span(to)?, &mut *self.driver);
+        (BINDING_ALIGNMENT..).step_by(4).zip(vm::words(values)).for_each(|(offset, word)| staging.write(offset, &word));
+        let from = staging.spans(BINDING_ALIGNMENT, to.bytes);
+        stream.pending.extend(from.flat_map(|from| [Op::Copy { from, to }, Op::Barrier]));
         self.queued()
     }
 

@@ -1,6 +1,6 @@
 //! Checks a host program against what a device allows. Vulkan itself checks nothing.
 
-use davit_ir::hal::{BINDING_ALIGNMENT, Command, PAGE_BYTES, Program, Slot};
+use davit_ir::hal::{BINDING_ALIGNMENT, Command, PAGE_BYTES, Program, Quantity, Slot};
 use davit_ir::{Diagnostic, Result, ensure};
 
 use super::Gpu;
@@ -44,33 +44,37 @@ impl Limits<'_> {
     }
 }
 
-/// How many bindings each kernel has. Also checks that every slot can be bound, as every device then allows.
+/// How many bindings each kernel has. Also checks the slots that are the same in every call.
 pub fn count_bindings(program: &Program) -> Result<Vec<u32>> {
-    let check = |slot: &Slot| {
-        let fits = slot.offset.is_multiple_of(BINDING_ALIGNMENT) && slot.offset % PAGE_BYTES + slot.bytes <= PAGE_BYTES;
-        ensure!(fits, "the host program is malformed: {slot} is not aligned within one page");
-        Ok(())
-    };
     let mut counts = vec![None; program.kernels.len()];
-    for command in program.entries.iter().chain([&program.initializer]).flat_map(|function| &function.commands) {
-        slots(command).try_for_each(check)?;
-        if let Command::Dispatch { kernel, bindings, .. } = command {
-            let count = *counts[*kernel as usize].get_or_insert(bindings.len());
-            ensure!(count == bindings.len(), "the host program is malformed: the calls of kernel {kernel} disagree");
-        }
-    }
+    note_bindings(&program.initializer.commands, &mut counts)?;
+    program.entries.iter().try_for_each(|entry| note_bindings(&entry.commands, &mut counts))?;
     let count = |count: Option<usize>| {
         Ok(count.ok_or_else(|| Diagnostic::invalid("the host program has an idle kernel"))? as u32)
     };
     counts.into_iter().map(count).collect()
 }
 
-pub fn slots(command: &Command) -> impl Iterator<Item = &Slot> {
-    let (many, few) = match command {
-        Command::Dispatch { bindings, .. } => (&bindings[..], [None, None]),
-        Command::Copy { from, to } => (&[][..], [Some(from), Some(to)]),
-        Command::Branch { on, .. } => (&[][..], [Some(on), None]),
-        Command::Jump(_) | Command::Release(_) => (&[][..], [None, None]),
+fn note_bindings<N: Into<Quantity> + Copy>(commands: &[Command<N>], counts: &mut [Option<usize>]) -> Result<()> {
+    let fixed = |&Slot { pool, offset, bytes }: &Slot<N>| {
+        Some(Slot { pool, offset: offset.into().fixed()?, bytes: bytes.into().fixed()? })
     };
-    many.iter().chain(few.into_iter().flatten())
+    for command in commands {
+        command.slots().filter_map(fixed).try_for_each(|slot| check_slot(&slot))?;
+        if let Command::Dispatch { kernel, bindings, .. } = command {
+            let count = counts.get_mut(*kernel as usize).map(|count| *count.get_or_insert(bindings.len()));
+            ensure!(
+                count == Some(bindings.len()),
+                "the host program is malformed: the calls of kernel {kernel} disagree"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Checks that a slot can be bound, as every device then allows.
+pub fn check_slot(slot: &Slot) -> Result<()> {
+    let fits = slot.offset.is_multiple_of(BINDING_ALIGNMENT) && slot.offset % PAGE_BYTES + slot.bytes <= PAGE_BYTES;
+    ensure!(fits || slot.bytes == 0, "the host program is malformed: {slot} is not aligned within one page");
+    Ok(())
 }

@@ -61,6 +61,9 @@ impl Memory {
         if device.memory.memory_heaps_as_slice().iter().all(|heap| heap.size < bytes) {
             return Err(failed(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY));
         }
+        if device.is_software || !needed.is_empty() {
+            crate::ensure_available(bytes)?;
+        }
         let mut made = Memory { device: device.clone(), pages: Vec::new(), bytes };
         for start in (0..bytes.max(1)).step_by(PAGE_BYTES as usize) {
             let size = (bytes - start).clamp(1, PAGE_BYTES).next_multiple_of(BINDING_ALIGNMENT);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use davit_ir::Result;
-use davit_ir::hal::{self, LARGEST_SUBGROUP, entry_point, folded_grid};
+use davit_ir::hal::{self, LARGEST_SUBGROUP, entry_point};
 
 use super::device::{Device, failure};
 use super::spirv::Spirv;
@@ -17,7 +17,6 @@ pub struct Pipeline {
     pub handle: vk::Pipeline,
     pub layout: vk::PipelineLayout,
     pub set_layout: vk::DescriptorSetLayout,
-    pub grid: [u32; 2],
 }
 
 pub struct Pipelines {
@@ -60,7 +59,7 @@ impl Pipelines {
             .descriptor_count(1)
             .stage_flags(vk::ShaderStageFlags::COMPUTE);
         let buffers: Vec<_> = (0..bindings).map(|number| buffer.binding(number)).collect();
-        self.all.push(Pipeline { grid: folded_grid(kernel.tiles).map(|count| count as u32), ..Pipeline::default() });
+        self.all.push(Pipeline::default());
         let pipeline = self.all.last_mut().expect("a pipeline was just added");
         // SAFETY: the kernel is within the device's limits, and its code is trusted as a CPU's is.
         unsafe {

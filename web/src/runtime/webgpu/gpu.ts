@@ -2,7 +2,17 @@
 
 import type { Device, Observer } from "../device.js";
 import { DavitError, messageOf } from "../error.js";
-import { type Command, type HostFunction, type Part, type Slot, item, slotsOf } from "../manifest.js";
+import {
+  type Command,
+  type HostFunction,
+  type Part,
+  type Slot,
+  type Template,
+  isOpen,
+  item,
+  slotsOf,
+  tilesOf,
+} from "../manifest.js";
 import { allocating } from "../tensor.js";
 import { Memory, Spares } from "./memory.js";
 import { Queue, openDevice } from "./queue.js";
@@ -21,6 +31,9 @@ const PENDING_COMMANDS = 1 << 13;
 
 const MOST_GROUPS = 65_535;
 
+/** A kernel has no more bindings than this, and each begins at a multiple of that. */
+const [MOST_BINDINGS, BINDING_ALIGNMENT] = [8, 256];
+
 /** How many bytes of released constants may wait for their kernels before those are submitted. */
 const RELEASED_BYTES = 256 << 20;
 
@@ -29,7 +42,8 @@ interface Kernel {
   readonly layout: GPUBindGroupLayout;
 }
 
-interface Routine extends HostFunction {
+/** A part, with its compiled kernels. */
+interface Code {
   readonly part: Part;
   readonly kernels: readonly Kernel[];
 }
@@ -40,35 +54,46 @@ export class Gpu implements Device {
   readonly #queue: Queue;
   readonly #spares: Spares;
   readonly #copy: Kernel;
-  readonly #entries: Routine[] = [];
+  readonly #entries: Code[] = [];
   readonly #constants = new Map<number, Memory>();
   /** Those that an entry point reads. Any other goes to the GPU for its first use, and is released after its last. */
   readonly #lasting = new Set<number>();
   #released: Memory[] = [];
   /** Each part adds a stretch. */
   readonly #state: Memory[] = [];
-  /** Large enough for every entry point. */
+  /** Large enough for every fixed entry point, and every call so far. */
   #arena: Memory;
+  /** The sizes that a call writes. Shaders take them read-only, so they cannot share the arena's buffer. */
+  #sizes: Memory;
+  /** Stands in for empty slots, since WebGPU binds no empty range, and none twice. */
+  readonly #nowhere: Memory;
   /** What each command was last bound to. */
   readonly #groups = new WeakMap<Command, { buffers: GPUBuffer[]; group: GPUBindGroup }>();
 
   private constructor(queue: Queue, copy: Kernel) {
     [this.#queue, this.#spares, this.#copy, this.#arena] = [queue, new Spares(queue), copy, new Memory(queue, 0)];
+    this.#sizes = new Memory(queue, 0);
+    this.#nowhere = new Memory(queue, MOST_BINDINGS * BINDING_ALIGNMENT);
   }
 
   static async open(): Promise<Gpu> {
     const queue = new Queue(await openDevice());
-    return new Gpu(queue, await compileKernel(queue, queue.device.createShaderModule({ code: COPY }), "main", 2));
+    return new Gpu(
+      queue,
+      await compileKernel(queue, queue.device.createShaderModule({ code: COPY }), "main", ["storage", "storage"]),
+    );
   }
 
   async add(part: Part): Promise<void> {
     const [queue, { initializer, entries, state_bytes }] = [this.#queue, part.variant.program];
     const kernels = await compileKernels(queue, part);
+    const fixed = entries.filter((_, n) => !isOpen(item(part.signatures, n)));
+    this.#spares.sizesVary ||= fixed.length < entries.length;
     await queue.enqueue(async () => {
       const last = this.#state.at(-1);
       const held = last ? last.start + last.bytes : 0;
       const state = new Memory(queue, state_bytes - held, false, held);
-      const arena = new Memory(queue, Math.max(this.#arena.bytes, ...entries.map((entry) => entry.arena_bytes)));
+      const arena = new Memory(queue, Math.max(this.#arena.bytes, ...fixed.map((entry) => entry.arena_bytes)));
       const scratch = initializer.arena_bytes > arena.bytes ? new Memory(queue, initializer.arena_bytes) : arena;
       const unwanted = new Set([state, arena, scratch]);
       this.#state.push(state);
@@ -79,7 +104,7 @@ export class Gpu implements Device {
           this.#lasting.add(pool.constant);
           this.#constant(part, pool.constant);
         }
-        await this.#execute({ ...initializer, part, kernels }, scratch, [], []);
+        await this.#execute({ part, kernels }, initializer, scratch, [], []);
         await this.#settle();
         unwanted.add(this.#arena).delete(state);
         unwanted.delete((this.#arena = arena));
@@ -92,7 +117,7 @@ export class Gpu implements Device {
         await queue.submit().catch(() => undefined);
         for (const memory of [...unwanted, ...this.#released.splice(0)]) memory.destroy();
       }
-      this.#entries.push(...entries.map((entry) => ({ ...entry, part, kernels })));
+      this.#entries.push(...entries.map(() => ({ part, kernels })));
     });
   }
 
@@ -125,24 +150,27 @@ export class Gpu implements Device {
   }
 
   allocate(bytes: number, fill?: Uint8Array | 0): Memory {
-    return fill === 0 ? new Memory(this.#queue, bytes) : this.#spares.take(bytes, false, fill);
+    return this.#spares.take(bytes, false, fill);
   }
 
   async read(memory: Memory): Promise<ArrayBuffer> {
     const staging = this.#spares.take(memory.bytes, true);
-    await this.#queue.enqueue(async () => {
+    const copied = this.#queue.enqueue(async () => {
       await Promise.all([memory.made, staging.made]);
       for (const [page, buffer] of memory.buffers.entries()) {
         this.#queue.encoder.copyBufferToBuffer(buffer, 0, item(staging.buffers, page), 0, buffer.size);
       }
     });
-    return this.#download(staging);
+    return this.#download(staging, copied);
   }
 
-  async #download(staging: Memory): Promise<ArrayBuffer> {
-    const bytes = await staging.download();
-    this.#spares.give(staging);
-    return bytes;
+  async #download(staging: Memory, copied?: Promise<void>): Promise<ArrayBuffer> {
+    try {
+      await copied;
+      return await staging.download();
+    } finally {
+      this.#spares.give(staging);
+    }
   }
 
   free(memory: Memory): void {
@@ -152,15 +180,38 @@ export class Gpu implements Device {
     this.#queue.enqueue(() => undefined).then(give, give);
   }
 
-  call(entry: number, inputs: Memory[], outputs: Memory[], observe?: Observer): Promise<void> {
+  call(entry: number, host: HostFunction, inputs: Memory[], outputs: Memory[], observe?: Observer): Promise<void> {
     return this.#queue.enqueue(async () => {
-      await Promise.all([...inputs, ...outputs].map(({ made }) => made));
-      await this.#execute(item(this.#entries, entry), this.#arena, inputs, outputs, observe);
+      this.#arena = this.#grown(this.#arena, host.arena_bytes);
+      this.#sizes = this.#grown(this.#sizes, sizesOf(host)?.bytes ?? 0);
+      await Promise.all([...inputs, ...outputs, this.#arena, this.#sizes].map(({ made }) => made));
+      await this.#execute(item(this.#entries, entry), host, this.#arena, inputs, outputs, observe);
     });
   }
 
-  async #execute(routine: Routine, arena: Memory, inputs: Memory[], outputs: Memory[], observe?: Observer) {
-    const { part, kernels, commands } = routine;
+  /** A pool with room for so many bytes. The old one goes first, since there may be no room for both. */
+  #grown(pool: Memory, bytes: number): Memory {
+    if (bytes <= pool.bytes && !pool.hasFailed) return pool;
+    this.#flush();
+    pool.destroy();
+    return new Memory(this.#queue, bytes);
+  }
+
+  /** Submits the work of earlier calls, which hear themselves if it is refused. */
+  #flush(): void {
+    this.#queue.submit().catch(() => undefined);
+  }
+
+  async #execute(
+    { part, kernels }: Code,
+    host: HostFunction,
+    arena: Memory,
+    inputs: Memory[],
+    outputs: Memory[],
+    observe?: Observer,
+  ) {
+    const [{ commands }, sizes] = [host, sizesOf(host)];
+
     const memoryOf = ({ pool, offset }: Slot): Memory => {
       if (pool === "arena") return arena;
       if (pool === "state")
@@ -171,23 +222,27 @@ export class Gpu implements Device {
       if ("constant" in pool) return this.#constant(part, pool.constant);
       return "input" in pool ? item(inputs, pool.input) : item(outputs, pool.output);
     };
+    const bind = (slot: Slot, n: number) => {
+      if (slot.bytes === 0) return this.#nowhere.binding(n * BINDING_ALIGNMENT, 0);
+      if (sizes && liesIn(slot, sizes)) return this.#sizes.binding(slot.offset - sizes.offset, slot.bytes);
+      return memoryOf(slot).binding(slot.offset, slot.bytes);
+    };
     /** The turns so far of each counted loop that is under way. */
     const taken = new Map<Command, number>();
     if (observe) await this.#finish();
     for (let at = 0, steps = 1, command = commands[0]; command; command = commands[at], steps++) {
       if (steps % PENDING_COMMANDS === 0) await this.#finish();
       const start = observe ? performance.now() : 0;
-      const bindings = slotsOf(command).map((slot) => memoryOf(slot).binding(slot.offset, slot.bytes));
+      const bindings = slotsOf(command).map(bind);
       let next = at + 1;
       if ("dispatch" in command) {
-        const { kernel } = command.dispatch;
-        const { tiles } = item(part.variant.program.kernels, kernel);
+        const [{ kernel }, tiles] = [command.dispatch, tilesOf(part.variant.program, command.dispatch)];
         const rows = Math.ceil(tiles / MOST_GROUPS);
-        this.#dispatch(command, item(kernels, kernel), bindings, Math.ceil(tiles / rows), rows);
+        if (tiles > 0) this.#dispatch(command, item(kernels, kernel), bindings, Math.ceil(tiles / rows), rows);
       } else if ("copy" in command) {
         const [from, to] = [item(bindings, 0), item(bindings, 1)];
         const groups = Math.min(Math.ceil(to.size / 1024), MOST_GROUPS);
-        if (from.buffer !== to.buffer || from.offset !== to.offset)
+        if (command.copy.to.bytes > 0 && (from.buffer !== to.buffer || from.offset !== to.offset))
           this.#dispatch(command, this.#copy, bindings, groups);
       } else if ("branch" in command && typeof command.branch.turns === "number") {
         const soFar = taken.get(command) ?? 0;
@@ -200,6 +255,12 @@ export class Gpu implements Device {
           targets[on.bytes === 1 ? choice.getInt8(0) : choice.getInt32(0, true)] ?? item(targets, targets.length - 1);
       } else if ("jump" in command) {
         next = command.jump;
+      } else if ("write" in command) {
+        // A write overtakes whatever has not been submitted.
+        this.#flush();
+        this.#sizes.write(new Uint8Array(Int32Array.from(command.write.values).buffer));
+      } else if ("fail" in command) {
+        throw new DavitError("invalid", command.fail);
       } else {
         this.#release(command.release);
         if (this.#released.reduce((sum, { bytes }) => sum + bytes, 0) > RELEASED_BYTES) await this.#settle();
@@ -237,19 +298,37 @@ export class Gpu implements Device {
   }
 }
 
+/** Where in the arena a function writes its sizes, if it has any. That is the same in every call. */
+function sizesOf({ commands: [first] }: Template): Slot | undefined {
+  return first && "write" in first ? first.write.to : undefined;
+}
+
+function liesIn({ pool, offset }: Slot, whole: Slot): boolean {
+  return pool === whole.pool && offset >= whole.offset && offset < whole.offset + whole.bytes;
+}
+
 /** Leaves a hole for a kernel that no command runs, as when an earlier part has made its results. */
 function compileKernels(queue: Queue, { variant: { executable, program } }: Part): Promise<Kernel[]> {
   const module = queue.device.createShaderModule({ code: new TextDecoder().decode(executable.slice()) });
-  const counts: number[] = [];
-  for (const command of [program.initializer, ...program.entries].flatMap(({ commands }) => commands)) {
-    if ("dispatch" in command) counts[command.dispatch.kernel] = command.dispatch.bindings.length;
+  const types: GPUBufferBindingType[][] = [];
+  for (const host of [program.initializer, ...program.entries]) {
+    const sizes = sizesOf(host);
+    const type = (slot: Slot) => (sizes && liesIn(slot, sizes) ? "read-only-storage" : "storage");
+    for (const command of host.commands) {
+      if ("dispatch" in command) types[command.dispatch.kernel] = command.dispatch.bindings.map(type);
+    }
   }
-  return Promise.all(counts.map((count, number) => compileKernel(queue, module, `kernel_${number}_main`, count)));
+  return Promise.all(types.map((bindings, number) => compileKernel(queue, module, `kernel_${number}_main`, bindings)));
 }
 
-async function compileKernel(queue: Queue, module: GPUShaderModule, entryPoint: string, bindings: number) {
-  const [{ device }, visibility, buffer] = [queue, GPUShaderStage.COMPUTE, { type: "storage" } as const];
-  const entries = Array.from({ length: bindings }, (_, binding) => ({ binding, visibility, buffer }));
+async function compileKernel(
+  queue: Queue,
+  module: GPUShaderModule,
+  entryPoint: string,
+  bindings: GPUBufferBindingType[],
+) {
+  const [{ device }, visibility] = [queue, GPUShaderStage.COMPUTE];
+  const entries = bindings.map((type, binding) => ({ binding, visibility, buffer: { type } }));
   const layout = device.createBindGroupLayout({ entries });
   const compiled = device.createComputePipelineAsync({
     layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),

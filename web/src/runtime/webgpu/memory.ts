@@ -20,7 +20,9 @@ export class Memory implements Allocation {
   readonly buffers: GPUBuffer[] = [];
   /** Rejects if the GPU had no room. */
   readonly made: Promise<void>;
+  /** Until `made` settles, neither holds. */
   isSound = false;
+  hasFailed = false;
 
   /** It holds zeros, and stands for the offsets from `start` on. Memory that is `mappable` can only be read back. */
   constructor(
@@ -42,7 +44,7 @@ export class Memory implements Allocation {
     });
     this.made.then(
       () => (this.isSound = true),
-      () => undefined,
+      () => (this.hasFailed = true),
     );
   }
 
@@ -81,27 +83,41 @@ export class Memory implements Allocation {
 
 /** Freed memory, the oldest first. */
 export class Spares {
+  /** Then a size may never return, so the spares and the memory in use together stay within the most ever in use. */
+  sizesVary = false;
   readonly #list: Memory[] = [];
+  #used = 0;
+  #mostUsed = 0;
 
   constructor(readonly queue: Queue) {}
 
-  take(bytes: number, mappable: boolean, fill?: Uint8Array): Memory {
+  /** 0 stands for zeros. */
+  take(bytes: number, mappable: boolean, fill?: Uint8Array | 0): Memory {
+    this.#mostUsed = Math.max((this.#used += bytes), this.#mostUsed);
     const position = this.#list.findIndex((spare) => spare.bytes === bytes && spare.mappable === mappable);
-    const [spare] = position < 0 ? [] : this.#list.splice(position, 1);
+    const [spare] = position < 0 || fill === 0 ? [] : this.#list.splice(position, 1);
     if (spare && fill) spare.write(fill);
-    return spare ?? new Memory(this.queue, bytes, mappable, 0, fill);
+    if (!spare && this.sizesVary) this.#trim(this.#mostUsed - this.#used, 0);
+    return spare ?? new Memory(this.queue, bytes, mappable, 0, fill === 0 ? undefined : fill);
   }
 
   /** No command that is still to be submitted may use it. */
   give(memory: Memory): void {
+    this.#used -= memory.bytes;
     if (!memory.isSound) {
+      this.#mostUsed = this.#used;
       memory.destroy();
       return;
     }
     this.#list.push(memory);
     // Each counts as at least a megabyte, which keeps the list short.
-    let held = this.#list.reduce((sum, { bytes }) => sum + Math.max(bytes, 1 << 20), 0);
-    for (let oldest; held > SPARE_BYTES && (oldest = this.#list.shift()); held -= Math.max(oldest.bytes, 1 << 20)) {
+    this.#trim(SPARE_BYTES, 1 << 20);
+  }
+
+  /** Destroys the oldest until the rest fit in `room`, where each counts as `least` bytes or more. */
+  #trim(room: number, least: number): void {
+    let held = this.#list.reduce((sum, { bytes }) => sum + Math.max(bytes, least), 0);
+    for (let oldest; held > room && (oldest = this.#list.shift()); held -= Math.max(oldest.bytes, least)) {
       oldest.destroy();
     }
   }

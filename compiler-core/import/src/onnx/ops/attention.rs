@@ -4,7 +4,7 @@ use davit_ir::DType::{self, Bool, I64};
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Max, Select, Tanh};
 use davit_ir::tensor::{Builder, Padding, Value};
-use davit_ir::{Result, ensure};
+use davit_ir::{Result, Size, ensure, sizes};
 
 use super::Rule::{Many, One};
 use super::control::over_slices;
@@ -13,6 +13,7 @@ use crate::decompose::arrays::{
     along, apply, einsum, expand, extents, float_map, fold, map, positions, rearrange, repeat, scalar, softmax,
 };
 use crate::decompose::indexing::take;
+use crate::extents::fixed;
 
 pub const OPS: Table =
     &[("Attention", Many(attention)), ("LinearAttention", Many(linear)), ("RotaryEmbedding", One(rotary))];
@@ -20,7 +21,7 @@ pub const OPS: Table =
 /// Gives heads that lie side by side along the last of three axes an axis of their own, and orders the four axes.
 fn split_heads(b: &mut Builder, x: Value, heads: u64, order: [usize; 4]) -> Result<Value> {
     let [batch, steps, features] = extents(b, x)?;
-    let x = b.reshape(x, &[batch, steps, heads, features / heads.max(1)])?;
+    let x = b.reshape(x, &sizes![batch, steps, heads, features / heads])?;
     b.transpose(x, &order)
 }
 
@@ -46,14 +47,19 @@ fn like_input(b: &mut Builder, site: &Site, y: Value) -> Result<Value> {
 /// of `y`: 4 for the one that stays, and 5 for the one that is summed.
 fn by_heads(b: &mut Builder, [x, y]: [Value; 2], matrix: [usize; 2], dtype: DType) -> Result<Value> {
     let ([batch, heads, rows, depth], [_, shared, ..]) = (extents(b, x)?, extents::<4>(b, y)?);
-    let x = b.reshape(x, &[batch, shared, heads / shared.max(1), rows, depth])?;
+    let [_, _, y_rows, y_columns] = extents(b, y)?;
+    let y = if b.ty(y).shape[0] == 1 { y } else { b.conform(y, &[batch, shared, y_rows, y_columns], "the batches")? };
+    let x = b.reshape(x, &[batch, shared, heads / shared, rows, depth])?;
     let product = einsum(b, &[(x, &[0, 1, 2, 3, 5]), (y, &[0, 1, matrix[0], matrix[1]])], &[0, 1, 2, 3, 4], dtype)?;
     b.reshape(product, &[batch, heads, rows, b.ty(product).shape[4]])
 }
 
 /// The factor for the products of queries and keys.
-fn scale(site: &Site, features: u64) -> f64 {
-    Some(site.float("scale", 0.0)).filter(|&scale| scale != 0.0).unwrap_or(1.0 / (features as f64).sqrt())
+fn scale(site: &Site, features: Size) -> Result<f64> {
+    match site.float("scale", 0.0) {
+        0.0 => Ok(1.0 / (fixed(features, "the width of a head")? as f64).sqrt()),
+        given => Ok(given),
+    }
 }
 
 fn attention(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
@@ -65,17 +71,19 @@ fn attention(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let (keys, values, dtype) = (keys?, values?, b.dtype(queries));
     let precision =
         site.dtype("softmax_precision")?.filter(|&asked| asked == DType::F64).unwrap_or(dtype.accumulator());
-    let (factor, cap) = (scale(site, extents::<4>(b, queries)?[3]), site.float("softcap", 0.0));
+    let (factor, cap) = (scale(site, extents::<4>(b, queries)?[3])?, site.float("softcap", 0.0));
 
     let products = by_heads(b, [queries, keys], [4, 5], dtype.accumulator())?;
     let scores = map(b, [products], |[product]| (product * factor).convert(precision))?;
     let capped = map(b, [scores], |[score]| if cap > 0.0 { (score / cap).unary(Tanh) * cap } else { score })?;
     let bias = bias(b, site, extents(b, scores)?, precision)?;
-    let biased = bias.map_or(Ok(capped), |bias| apply(b, Add, &[capped, bias]))?;
+    let shape = b.shape(capped);
+    let biased =
+        bias.map_or(Ok(capped), |bias| expand(b, bias, &shape).and_then(|bias| b.apply(Add, &[capped, bias])))?;
     let mut weights = softmax(b, biased, &[3], false)?;
     if let Some(bias) = bias {
         // A query that sees no key gives zeros.
-        let best = fold(b, Max, bias, &[b.ty(bias).rank() - 1])?;
+        let best = fold(b, Max, bias, &[b.ty(bias).rank() - 1]).and_then(|best| expand(b, best, &shape))?;
         weights = map(b, [weights, best], |[weight, best]| weight.unless(best.eq(f64::NEG_INFINITY), 0.0))?;
     }
     let mixed = by_heads(b, [weights, values], [5, 4], dtype.accumulator())?;
@@ -86,7 +94,7 @@ fn attention(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 }
 
 /// What is added to scores of this shape: the mask, and -∞ for each key that a query must not see.
-fn bias(b: &mut Builder, site: &Site, [_, _, queries, keys]: [u64; 4], dtype: DType) -> Result<Option<Value>> {
+fn bias(b: &mut Builder, site: &Site, [_, _, queries, keys]: [Size; 4], dtype: DType) -> Result<Option<Value>> {
     let (zero, hidden) = (scalar(b, dtype, 0.0)?, scalar(b, dtype, f64::NEG_INFINITY)?);
     let mut bias = None;
     if let Some(mask) = site.optional(3) {
@@ -95,7 +103,8 @@ fn bias(b: &mut Builder, site: &Site, [_, _, queries, keys]: [u64; 4], dtype: DT
         let shape = b.shape(mask);
         ensure!(!shape.is_empty(), "the mask cannot be {}", b.ty(mask));
         let mut padding = vec![Padding::default(); shape.len()];
-        padding[shape.len() - 1].high = keys.saturating_sub(shape[shape.len() - 1]) as i64;
+        padding[shape.len() - 1].high = keys - shape[shape.len() - 1];
+        b.require_at_most(shape[shape.len() - 1], keys, "the mask is longer than the keys")?;
         bias = Some(b.pad(mask, hidden, padding)?);
     }
     let lengths = site.optional(6).map(|lengths| along(b, lengths, 0, 4)).transpose()?;
@@ -104,11 +113,12 @@ fn bias(b: &mut Builder, site: &Site, [_, _, queries, keys]: [u64; 4], dtype: DT
     if lengths.is_none() && before < 0 && after < 0 {
         return Ok(bias);
     }
-    let past = site.optional(4).map_or(Ok([0; 4]), |past| extents(b, past))?[2];
-    let length = lengths.map_or_else(|| b.splat(Scalar::int(I64, (past + queries).into()), &[]), Ok)?;
+    let past = site.optional(4).map_or(Ok([Size::ZERO; 4]), |past| extents(b, past))?[2];
+    let length = lengths.map_or_else(|| b.size(past + queries, I64), Ok)?;
+    let count = b.size(queries, I64)?;
     let (query, key) = (positions(b, &[queries, keys], 0)?, positions(b, &[queries, keys], 1)?);
-    let bias = map(b, [bias.unwrap_or(zero), query, key, length], |[bias, query, key, length]| {
-        let ahead = key - (query + length - i128::from(queries));
+    let bias = map(b, [bias.unwrap_or(zero), query, key, length, count], |[bias, query, key, length, count]| {
+        let ahead = key - (query + length - count);
         let limits = [
             (lengths.is_some(), key.ge(length)),
             (before >= 0, ahead.lt(-i128::from(before))),
@@ -139,14 +149,15 @@ fn linear(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     };
     let mut inputs = vec![by_step(b, query, query_heads)?, by_step(b, key, key_heads)?, by_step(b, value, heads)?];
     for gate in [decay, rate].into_iter().flatten() {
-        inputs.push(by_step(b, gate, extents::<3>(b, gate)?[2].clamp(1, heads))?);
+        inputs.push(by_step(b, gate, fixed(extents::<3>(b, gate)?[2], "the width of a gate")?.clamp(1, heads))?);
     }
     let ([_, batch, readers, depth], [.., width]) = (extents(b, inputs[0])?, extents::<4>(b, inputs[2])?);
-    let first = site.optional(3).map_or_else(|| b.splat(Scalar::zero(dtype), &[batch, heads, depth, width]), Ok)?;
-    let (state_type, first, factor) = (b.dtype(first), b.convert(first, wide)?, scale(site, depth));
+    let first =
+        site.optional(3).map_or_else(|| b.splat(Scalar::zero(dtype), &sizes![batch, heads, depth, width]), Ok)?;
+    let (state_type, first, factor) = (b.dtype(first), b.convert(first, wide)?, scale(site, depth)?);
 
     let results = over_slices(b, &inputs, &[first], &|b, slices, state| {
-        let column = |b: &mut Builder, x: Value| b.reshape(x, &[b.shape(x), vec![1]].concat());
+        let column = |b: &mut Builder, x: Value| b.reshape(x, &[b.shape(x), vec![Size::ONE]].concat());
         let (mut state, mut value) = (state[0], slices[2]);
         if decay.is_some() {
             let decay = column(b, slices[3])?;
@@ -156,9 +167,9 @@ fn linear(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
             let recalled = einsum(b, &[(slices[1], &[0, 1, 2]), (state, &[0, 1, 2, 3])], &[0, 1, 3], wide)?;
             value = map(b, [value, recalled, slices[slices.len() - 1]], |[value, old, rate]| rate * (value - old))?;
         }
-        let operands = [state, column(b, slices[1])?, b.reshape(value, &[batch, heads, 1, width])?];
+        let operands = [state, column(b, slices[1])?, b.reshape(value, &sizes![batch, heads, 1, width])?];
         let state = map(b, operands, |[state, key, value]| state + key * value)?;
-        let query = b.reshape(slices[0], &[batch, readers, 1, depth])?;
+        let query = b.reshape(slices[0], &sizes![batch, readers, 1, depth])?;
         let read = by_heads(b, [query, state], [5, 4], wide)?;
         let read = b.reshape(read, &[batch, readers * width])?;
         Ok([state, map(b, [read], |[read]| read * factor)?, state][..site.outputs.clamp(2, 3)].to_vec())
@@ -176,23 +187,23 @@ fn linear(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 fn rotary(b: &mut Builder, site: &Site) -> Result<Value> {
     let x = heads(b, site, 0, "num_heads")?;
     let [batch, count, steps, features] = extents(b, x)?;
-    let turned = Some(site.sizes("rotary_embedding_dim", 1, 0)?[0]).filter(|&n| n > 0).unwrap_or(features);
+    let turned = Some(site.sizes("rotary_embedding_dim", 1, 0)?[0]).filter(|&n| n > 0).map_or(features, Size::from);
     let (pairs, interleaved) = (turned / 2, site.flag("interleaved"));
     let [cos, sin] = [1, 2].map(|position| {
         let table = site.input(position)?;
         let table = site.optional(3).map_or(Ok(table), |places| take(b, table, places, 0, 0))?;
         let table = expand(b, table, &[batch, steps, pairs])?;
-        b.reshape(table, &[batch, 1, steps, pairs])
+        b.reshape(table, &sizes![batch, 1, steps, pairs])
     });
-    let (step, gap) = if interleaved { (2, 1) } else { (1, pairs as i64) };
-    let [real, imaginary] = [0, gap].map(|first| rearrange(b, x, 3, pairs, &|pair| pair * step + first));
+    let (step, gap) = if interleaved { (2, Size::ONE) } else { (1, pairs) };
+    let [real, imaginary] = [Size::ZERO, gap].map(|first| rearrange(b, x, 3, pairs, &|pair| pair * step + first));
     let operands = [real?, imaginary?, cos?, sin?];
     let mut parts = [
         float_map(b, operands, |[real, imaginary, cos, sin]| real * cos - imaginary * sin)?,
         float_map(b, operands, |[real, imaginary, cos, sin]| real * sin + imaginary * cos)?,
     ];
     for part in parts.iter_mut().filter(|_| interleaved) {
-        *part = b.reshape(*part, &[batch, count, steps, pairs, 1])?;
+        *part = b.reshape(*part, &sizes![batch, count, steps, pairs, 1])?;
     }
     let joined = b.concat(&parts, 3 + usize::from(interleaved))?;
     let parts = [b.reshape(joined, &[batch, count, steps, turned])?, b.slice_axis(x, 3, turned, features)?];

@@ -1,14 +1,16 @@
 //! Branches and loops. What a loop carries must keep its shape, and what it stacks must have a known length.
 
 use davit_ir::scalar::Scalar;
-use davit_ir::tensor::{Builder, Op, Value};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::tensor::{Block, Builder, Op, Value};
+use davit_ir::types::MAX_ELEMENTS;
+use davit_ir::{DType, Diagnostic, Fault, Result, Size, ensure};
 
 use super::Rule::Many;
 use super::{Site, Table};
 use crate::decompose::arrays::{map, positions};
 use crate::decompose::ordering::SliceLoop;
-use crate::onnx::site::{as_extents, axis_in};
+use crate::decompose::sizes::conform_all;
+use crate::onnx::site::axis_in;
 use crate::onnx::syntax::Graph;
 
 pub const OPS: Table = &[("If", Many(branch)), ("Loop", Many(repeat)), ("Scan", Many(scan))];
@@ -18,13 +20,88 @@ fn branch(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let graphs = [site.graph("else_branch")?, site.graph("then_branch")?];
     let condition = b.reshape(site.input(0)?, &[])?;
     ensure!(b.dtype(condition) == DType::Bool, "the condition cannot be {}", b.dtype(condition));
-    if let Some(known) = b.as_splat(condition) {
-        return site.scope.nested(b, graphs[known.bits() as usize], &[]);
-    }
+    let arm = |b: &mut Builder, taken: bool| site.scope.nested(b, graphs[usize::from(taken)], &[]);
     let selector = b.convert(condition, DType::I32)?;
-    let branches = graphs.iter().map(|graph| b.block(&[], |b, _| site.scope.nested(b, graph, &[])));
-    let branches = branches.collect::<Result<_>>()?;
-    b.op(Op::Case { branches }, &[selector])
+    match b.sizes(condition).map(|known| known[0]) {
+        Some(Size::Fixed(known)) => arm(b, known != 0),
+        Some(open) => branch_on_size(b, selector, open, &arm, &|| site.scope.context.guesses.choose(graphs[0], open)),
+        None => {
+            let first = b.block(&[], |b, _| arm(b, false))?;
+            let types = b.types(&first.results);
+            let second =
+                b.block(&[], |b, _| arm(b, true).and_then(|results| conform_all(b, &results, &types, BRANCHES)))?;
+            b.op(Op::Case { branches: vec![first, second] }, &[selector])
+        }
+    }
+}
+
+const BRANCHES: &str = "the extents of the branches' results";
+const STATE: &str = "the extents of a loop's state";
+
+/// Inlines the branch for one value of the condition.
+type Arm<'a> = &'a dyn Fn(&mut Builder, bool) -> Result<Vec<Value>>;
+
+/// An `If` whose condition the shapes decide. Its results' extents may then depend on the branch, but if their ranks
+/// would, or one branch fits no shapes, every call must take the same.
+fn branch_on_size(
+    b: &mut Builder,
+    selector: Value,
+    condition: Size,
+    arm: Arm,
+    guess: &dyn Fn() -> bool,
+) -> Result<Vec<Value>> {
+    let trials = [false, true].map(|taken| {
+        let mut known = Vec::new();
+        let block =
+            b.block(&[], |b, _| arm(b, taken).inspect(|results| known.extend(results.iter().map(|&x| b.sizes(x)))));
+        block.map(|block| (block, known))
+    });
+    let kinds = |block: &Block| Vec::from_iter(block.results.iter().map(|&x| (b.dtype(x), b.ty(x).rank())));
+    let taken = match trials {
+        [Ok(no), Ok(yes)] if kinds(&no.0) == kinds(&yes.0) => return blend(b, selector, condition, arm, [no, yes]),
+        [Ok(_), Ok(_)] => guess(),
+        [Ok(_), Err(error)] if error.fault == Fault::Invalid => false,
+        [Err(error), Ok(_)] if error.fault == Fault::Invalid => true,
+        [_, Err(error)] | [Err(error), _] => return Err(error),
+    };
+    let what = format!(
+        "only its `{}` branch fits the model, and these shapes take the other",
+        if taken { "then" } else { "else" }
+    );
+    b.require_equal(condition, u32::from(taken), &what)?;
+    arm(b, taken)
+}
+
+/// A branch, and the elements of those of its results that the shapes decide.
+type Trial = (Block, Vec<Option<Vec<Size>>>);
+
+/// Joins two branches whose results have the same ranks. Each extent, and each known element, is that of the branch
+/// that the call takes.
+fn blend(b: &mut Builder, selector: Value, condition: Size, arm: Arm, [no, yes]: [Trial; 2]) -> Result<Vec<Value>> {
+    let either =
+        |no: &[Size], yes: &[Size]| Vec::from_iter(no.iter().zip(yes).map(|(&no, &yes)| no + condition * (yes - no)));
+    let (own, other) = (b.types(&no.0.results), b.types(&yes.0.results));
+    let mut branches = vec![no.0, yes.0];
+    if own != other {
+        let shapes = Vec::from_iter(own.iter().zip(&other).map(|(no, yes)| either(&no.shape, &yes.shape)));
+        let fitted = |b: &mut Builder, (x, shape): (Value, &Vec<Size>)| {
+            b.conform(x, &Vec::from_iter(shape.iter().map(|extent| Size::max(*extent, 0))), BRANCHES)
+        };
+        for (block, taken) in branches.iter_mut().zip([false, true]) {
+            *block =
+                b.block(&[], |b, _| arm(b, taken)?.into_iter().zip(&shapes).map(|pair| fitted(b, pair)).collect())?;
+        }
+    }
+    let mut results = b.op(Op::Case { branches }, &[selector])?;
+    for (n, result) in results.iter_mut().enumerate().filter(|&(n, _)| own[n] == other[n]) {
+        let known = no.1[n].as_ref().zip(yes.1[n].as_ref());
+        let is_small = |sizes: &[Size]| sizes.iter().all(|size| size.typical() <= MAX_ELEMENTS);
+        if let Some((no, yes)) = known.filter(|(no, yes)| is_small(no) && is_small(yes)) {
+            let list = b.size_list(&either(no, yes), DType::I64).and_then(|list| b.convert(list, own[n].dtype))?;
+            *result = b.reshape(list, &own[n].shape)?;
+        }
+    }
+    Ok(results)
 }
 
 /// Inlines a loop's body, or what stands for it, on slices and state. It gives the next state, then slices to stack.
@@ -33,7 +110,7 @@ type Step<'a> = &'a dyn Fn(&mut Builder, &[Value], &[Value]) -> Result<Vec<Value
 /// Runs `step` over the first axis of `inputs`, and gives the last state and then the stacks.
 pub fn over_slices(b: &mut Builder, inputs: &[Value], state: &[Value], step: Step) -> Result<Vec<Value>> {
     let mut params = b.types(&[inputs, state].concat());
-    let mut length = 0;
+    let mut length = Size::ZERO;
     for ty in &mut params[..inputs.len()] {
         ensure!(ty.rank() > 0, "{ty} has no axis to loop over");
         length = ty.shape.remove(0);
@@ -46,6 +123,7 @@ pub fn over_slices(b: &mut Builder, inputs: &[Value], state: &[Value], step: Ste
             results.len(),
             state.len()
         );
+
         results.rotate_left(state.len());
         Ok(results)
     };
@@ -109,7 +187,7 @@ fn repeat(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
         // Without a first condition, the body's is ignored.
         next[0] = if site.optional(1).is_some() { b.reshape(next[0], &params[1].shape)? } else { state[1] };
         next.insert(0, map(b, [state[0]], |[count]| count + 1)?);
-        Ok(next)
+        conform_all(b, &next, &params, STATE)
     })?;
     Ok(b.op(Op::While { condition, body }, &first)?.split_off(2))
 }
@@ -123,7 +201,7 @@ fn stacking_loop(b: &mut Builder, site: &Site, body: &Graph, going: Value, carri
         _ => Ok(()),
     };
     check_going(b, going)?;
-    let counts = positions(b, &as_extents(&[site.number(b, 0, "M")?.max(0)])?, 0)?;
+    let counts = positions(b, &[site.open_number(b, 0, "M")?.max(0)], 0)?;
     over_slices(b, &[counts], carried, &|b, count, state| {
         let mut results = site.scope.nested(b, body, &[count, &[going], state].concat())?;
         check_going(b, results.remove(0))?;

@@ -5,13 +5,14 @@ use davit_ir::index::{Index, axes};
 use davit_ir::scalar::Lambda;
 use davit_ir::scalar::ScalarOp::{Add, Max, Min, Mul, Rem};
 use davit_ir::tensor::{Builder, Op, Value};
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure};
 
 use super::Rule::One;
 use super::{Site, Table};
-use crate::decompose::arrays::{along, expand, extents, integers, map, positions, scalar, widened};
+use crate::decompose::arrays::{along, expand, extents, map, positions, rearrange, scalar, widened};
 use crate::decompose::indexing::{Indexing, gather, scatter, take};
-use crate::onnx::site::{axis_in, missing};
+use crate::extents::fixed;
+use crate::onnx::site::{axis_in, unknown};
 
 pub const OPS: Table = &[
     ("Gather", One(gather_slices)),
@@ -26,12 +27,15 @@ pub const OPS: Table = &[
 ];
 
 /// Counts negative indices from the end. There is one extent, or one for each place along the indices' last axis.
-fn from_start(b: &mut Builder, indices: Value, extents: &[u64]) -> Result<Value> {
+fn from_start(b: &mut Builder, indices: Value, extents: &[Size]) -> Result<Value> {
     ensure!(b.dtype(indices).is_integer(), "the indices cannot be {}", b.ty(indices));
-    let ends = integers(b, &extents.iter().map(|&extent| extent as i64).collect::<Vec<_>>())?;
+    let ends = b.size_list(extents, DType::I64)?;
     let ends = if extents.len() == 1 { b.reshape(ends, &[])? } else { ends };
-    let dtype =
-        if extents.iter().all(|&n| n < 1 << 31) && b.dtype(indices) == DType::I32 { DType::I32 } else { DType::I64 };
+    let dtype = if extents.iter().all(|n| n.is_open() || n.is_below(1u64 << 31)) && b.dtype(indices) == DType::I32 {
+        DType::I32
+    } else {
+        DType::I64
+    };
     map(b, [indices, ends], |operands| {
         let [index, end] = operands.map(|x| x.convert(dtype));
         index.unless(index.lt(0), index + end)
@@ -43,17 +47,26 @@ fn gather_slices(b: &mut Builder, site: &Site) -> Result<Value> {
     let shape = b.shape(x);
     let axis = site.axis(0, shape.len())?;
     let indices = from_start(b, indices, &[shape[axis]])?;
-    let Some(known) = b.elements(indices) else { return take(b, x, indices, axis, 0) };
-    let inside = known.iter().all(|index| (0..i128::from(shape[axis])).contains(&index.to_int()));
-    ensure!(inside, "an index is out of range for axis {axis} of {}", b.ty(x));
-    if known.len() < 2 || b.elements(x).is_none() {
+    let Some(known) = b.sizes(indices) else { return take(b, x, indices, axis, 0) };
+    for &index in &known {
+        let is_outside = index.is_below(0) || shape[axis].is_at_most(index);
+        ensure!(!is_outside, "an index is out of range for axis {axis} of {}", b.ty(x));
+        b.require_at_most(0, index, "an index is out of range")?;
+        b.require_at_most(index + 1, shape[axis], "an index is out of range")?;
+    }
+    // One slice needs no indices, and slices of a shape fold where a gather would not.
+    if known.is_empty() || (known.len() > 1 && b.elements(x).is_none()) {
         return take(b, x, indices, axis, 0);
     }
-    // Slices of a shape fold, where a gather would not.
-    let slices = known.iter().map(|index| b.slice_axis(x, axis, index.bits(), index.bits() + 1));
+    let slices = known.iter().map(|&index| rearrange(b, x, axis, Size::ONE, &|_| Index::constant(index)));
     let slices = slices.collect::<Result<Vec<_>>>()?;
     let joined = b.concat(&slices, axis)?;
     b.reshape(joined, &[&shape[..axis], &b.shape(indices), &shape[axis + 1..]].concat())
+}
+
+/// The greatest index along an axis. Nothing can be read from an empty one.
+pub fn last(extent: Size) -> Size {
+    if extent == 0 { extent } else { extent - 1 }
 }
 
 /// For each index, the element of `x` at the same place but along `axis`.
@@ -61,7 +74,7 @@ pub fn take_along(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Res
     let shape = b.shape(indices);
     ensure!(shape.len() == b.ty(x).rank(), "{} and its indices {} differ in rank", b.ty(x), b.ty(indices));
     let mut map = axes(&shape);
-    map[axis] = Index::value(0, 0, b.ty(x).shape[axis].saturating_sub(1) as i64);
+    map[axis] = Index::value(0, 0, last(b.ty(x).shape[axis]));
     b.one(Op::View { map, shape }, &[x, indices])
 }
 
@@ -69,7 +82,7 @@ pub fn take_along(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Res
 pub fn put_along(b: &mut Builder, [x, indices, updates]: [Value; 3], axis: usize, combiner: Lambda) -> Result<Value> {
     let mut map = axes(&b.shape(updates));
     ensure!(map.len() == b.ty(x).rank(), "{} and its updates {} differ in rank", b.ty(x), b.ty(updates));
-    map[axis] = Index::value(0, -1, b.ty(x).shape[axis] as i64);
+    map[axis] = Index::value(0, -1, b.ty(x).shape[axis]);
     b.one(Op::Scatter { map, combiner }, &[x, updates, indices])
 }
 
@@ -85,7 +98,7 @@ fn points(b: &mut Builder, site: &Site) -> Result<(Value, Indexing)> {
     let [x, indices] = site.first()?;
     let (shape, rank) = (b.shape(x), b.ty(indices).rank());
     let batch = axis_in(site.int("batch_dims", 0), rank)?;
-    let end = batch as u64 + b.ty(indices).shape[rank - 1];
+    let end = batch as u64 + fixed(b.ty(indices).shape[rank - 1], "the length of a point")?;
     ensure!(end <= shape.len() as u64, "{} cannot index {}", b.ty(indices), b.ty(x));
     let end = end as usize;
     let indexing = Indexing {
@@ -162,19 +175,22 @@ fn update_cache(b: &mut Builder, site: &Site) -> Result<Value> {
     let (axis, wraps) =
         (site.axis(-2, b.ty(cache).rank())?, site.choice("mode", &["linear", "circular"])? == "circular");
     let starts = site.optional(2).map_or_else(|| scalar(b, DType::I64, 0.0), Ok)?;
-    let operands = [along(b, starts, 0, shape.len())?, positions(b, &shape, axis)?];
-    let length = i128::from(b.ty(cache).shape[axis]);
-    let places =
-        map(b, operands, |[start, step]| if wraps { (start + step).binary(Rem, length) } else { start + step })?;
+    let length = b.size(b.ty(cache).shape[axis], DType::I64)?;
+    let operands = [along(b, starts, 0, shape.len())?, positions(b, &shape, axis)?, length];
+    let places = map(
+        b,
+        operands,
+        |[start, step, length]| if wraps { (start + step).binary(Rem, length) } else { start + step },
+    )?;
     put_along(b, [cache, places, update], axis, Lambda::replace(b.dtype(cache)))
 }
 
 fn one_hot(b: &mut Builder, site: &Site) -> Result<Value> {
-    let [indices, _, values] = site.first()?;
-    let depth = site.known(b, 1)?.and_then(|depth| depth.first().copied()).ok_or_else(|| missing("depth"))?;
-    let (depth, mut shape) = (depth.to_f64() as u64, b.shape(indices));
+    let [indices, depth, values] = site.first()?;
+    let depth = b.reshape(depth, &[]).and_then(|depth| b.convert(depth, DType::I64))?;
+    let (depth, mut shape) = (b.sizes(depth).ok_or_else(|| unknown(b, depth, 1))?[0].max(0), b.shape(indices));
     let axis = site.axis(-1, shape.len() + 1)?;
-    shape.insert(axis, 1);
+    shape.insert(axis, Size::ONE);
     let indices = b.convert(indices, DType::I64)?;
     let indices = b.reshape(indices, &shape)?;
     shape[axis] = depth;

@@ -1,15 +1,17 @@
-//! Ops that move elements to places that are known when compiling.
+//! Ops that move elements to places that the shapes decide.
 
 use davit_ir::scalar::ScalarOp::Rem;
+use davit_ir::size::MAX_OPEN;
 use davit_ir::tensor::{Builder, Padding, Value};
 use davit_ir::text::list;
-use davit_ir::{Result, TensorType, ensure};
+use davit_ir::types::MAX_ELEMENTS;
+use davit_ir::{DType, Result, Size, TensorType, ensure, sizes};
 
 use super::Rule::{Many, One};
 use super::{Site, Table};
 use crate::decompose::arrays::{extents, map, positions, rearrange, scalar};
 use crate::decompose::indexing::take;
-use crate::onnx::site::{as_extents, axes_in};
+use crate::onnx::site::axes_in;
 
 pub const OPS: Table = &[
     ("CenterCropPad", One(center_crop_pad)),
@@ -35,22 +37,37 @@ fn transpose(b: &mut Builder, site: &Site) -> Result<Value> {
     b.transpose(x, &site.ints("perm").map_or(Ok((0..rank).rev().collect()), |order| axes_in(order, rank))?)
 }
 
+/// How much of `start..end` lies in `0..extent`, in the form that is most likely to simplify.
+fn overlap([start, end]: [Size; 2], extent: Size) -> Size {
+    match end.min(extent) {
+        end if start.is_nonnegative() => (end - start).max(0),
+        end => (end - start).min(end).max(0),
+    }
+}
+
 fn slice(b: &mut Builder, site: &Site) -> Result<Value> {
     let mut x = site.input(0)?;
-    let (starts, ends) = (site.required_list(b, 1, "starts")?, site.required_list(b, 2, "ends")?);
+    let (starts, ends) = (site.required_open_list(b, 1, "starts")?, site.required_open_list(b, 2, "ends")?);
     let axes = site.list(b, 3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = site.list(b, 4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
-    let fits = [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()) && !steps.contains(&0);
+    let fits = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0);
     ensure!(fits, "each axis needs a start, an end, and a step that is not zero");
     for (n, axis) in axes_in(&axes, b.ty(x).rank())?.into_iter().enumerate() {
-        let extent = b.ty(x).shape[axis] as i64;
-        let [start, end] = [starts[n], ends[n]].map(|at| if at < 0 { at + extent } else { at });
-        let step = steps[n].clamp(-extent - 1, extent + 1);
-        let (start, end) = match step {
-            1.. => (start.clamp(0, extent), end.clamp(0, extent)),
-            _ => (start.max(0).min(extent - 1), end.clamp(-1, extent - 1)),
+        let extent = b.known(b.ty(x).shape[axis]);
+        let longest = extent.as_int().unwrap_or(MAX_OPEN as i64);
+        let [start, end] = [starts[n], ends[n]].map(|at| match at {
+            Size::Fixed(at) if at >= longest => extent,
+            Size::Fixed(at) if at < -longest => -Size::ONE,
+            _ => at + extent * at.one_if_at_most(-1),
+        });
+        let step = steps[n].clamp(-longest - 1, longest + 1);
+        let (start, distance) = match step {
+            // From beyond the end nothing is read.
+            1.. => (start.max(0), overlap([start, end], extent)),
+            _ => (start.max(0).min(extent - 1), overlap([end + 1, start.max(0) + 1], extent)),
         };
-        let count = (((end - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
+        let count = distance.div_ceil(step.abs());
+
         x = rearrange(b, x, axis, count, &|position| position * step + start)?;
     }
     Ok(x)
@@ -62,14 +79,15 @@ fn split(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let (extent, parts) = (b.ty(x).shape[axis], site.int("num_outputs", site.outputs as i64) as u64);
     ensure!(parts > 0 && parts == site.outputs as u64, "it cannot give {parts} parts to {} outputs", site.outputs);
     let even = extent.div_ceil(parts);
-    let sizes = match site.list(b, 1, "split")? {
-        Some(sizes) => as_extents(&sizes)?,
-        None => (0..parts).map(|part| even.min(extent.saturating_sub(part * even))).collect(),
+    let sizes = match site.open_list(b, 1, "split")? {
+        Some(_) => site.shape(b, 1, "split")?,
+        None => (0..parts).map(|part| even.min((extent - even * part).max(0))).collect(),
     };
-    let total = sizes.iter().fold(0, |total: u64, &size| total.saturating_add(size));
-    ensure!(total == extent, "the parts [{}] do not add up to {extent}", list(&sizes));
-    let mut end = 0;
-    let part = |size| {
+    let total: Size = sizes.iter().sum();
+    ensure!(!total.is_never(extent), "the parts [{}] do not add up to {extent}", list(&sizes));
+    b.require_equal(total, extent, "the sum of the parts, and the extent")?;
+    let mut end = Size::ZERO;
+    let part = |size: Size| {
         end += size;
         b.slice_axis(x, axis, end - size, end)
     };
@@ -77,19 +95,21 @@ fn split(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 }
 
 fn tile(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (mut x, repeats) = (site.input(0)?, as_extents(&site.required_list(b, 1, "repeats")?)?);
+    let (mut x, repeats) = (site.input(0)?, site.shape(b, 1, "repeats")?);
     ensure!(repeats.len() == b.ty(x).rank(), "{} cannot be repeated [{}] times", b.ty(x), list(&repeats));
     for (axis, (extent, times)) in b.shape(x).into_iter().zip(repeats).enumerate() {
-        x = rearrange(b, x, axis, extent.saturating_mul(times), &|position| position.remainder(extent.max(1)))?;
+        x = rearrange(b, x, axis, extent * times, &|position| {
+            position.remainder(if extent == 0 { Size::ONE } else { extent })
+        })?;
     }
     Ok(x)
 }
 
 fn pad(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (mut x, edges) = (site.input(0)?, site.required_list(b, 1, "pads")?);
+    let (mut x, edges) = (site.input(0)?, site.required_open_list(b, 1, "pads")?);
     let TensorType { dtype, shape } = b.ty(x).clone();
     let axes = axes_or_all(site.list(b, 3, "axes")?.as_deref(), shape.len())?;
-    let fits = edges.len() == 2 * axes.len() && edges.iter().all(|n| n.unsigned_abs() <= TensorType::MAX_ELEMENTS);
+    let fits = edges.len() == 2 * axes.len() && edges.iter().all(|n| n.typical() <= MAX_ELEMENTS);
     ensure!(fits, "[{}] are not two edges for each of {} axes", list(&edges), axes.len());
     let mut padding = vec![Padding::default(); shape.len()];
     for (n, &axis) in axes.iter().enumerate() {
@@ -103,12 +123,13 @@ fn pad(b: &mut Builder, site: &Site) -> Result<Value> {
     }
     let crop = padding.iter().map(|pad| Padding { low: pad.low.min(0), high: pad.high.min(0), interior: 0 });
     x = b.pad(x, fill, crop.collect())?;
-    for (axis, pad) in padding.iter().enumerate().filter(|(_, pad)| pad.low > 0 || pad.high > 0) {
-        let (extent, low) = (i128::from(b.ty(x).shape[axis]), i128::from(pad.low.max(0)));
-        let places = positions(b, &[(low + extent) as u64 + pad.high.max(0) as u64], 0)?;
-        let period = (if mode == "wrap" { extent } else { 2 * (extent - 1) }).max(1);
-        let sources = map(b, [places], |[place]| {
-            let phase = (place + (-low).rem_euclid(period)).binary(Rem, period);
+    for (axis, pad) in padding.iter().enumerate().filter(|(_, pad)| !pad.low.max(pad.high).is_at_most(0)) {
+        let (extent, low) = (b.ty(x).shape[axis], pad.low.max(0));
+        let places = positions(b, &[low + extent + pad.high.max(0)], 0)?;
+        let period = (if mode == "wrap" { extent } else { (extent - 1) * 2 }).max(1);
+        let [low, shift, period] = [low, -low % period, period].map(|size| b.size(size, DType::I64));
+        let sources = map(b, [places, low?, shift?, period?], |[place, low, shift, period]| {
+            let phase = (place + shift).binary(Rem, period);
             match mode {
                 // Taking clamps.
                 "edge" => place - low,
@@ -122,14 +143,15 @@ fn pad(b: &mut Builder, site: &Site) -> Result<Value> {
 }
 
 fn center_crop_pad(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (x, wanted) = (site.input(0)?, as_extents(&site.required_list(b, 1, "shape")?)?);
+    let (x, wanted) = (site.input(0)?, site.shape(b, 1, "shape")?);
     let shape = b.shape(x);
     let axes = axes_or_all(site.ints("axes"), shape.len())?;
     ensure!(axes.len() == wanted.len(), "[{}] is not an extent for each of {} axes", list(&wanted), axes.len());
     let mut padding = vec![Padding::default(); shape.len()];
     for (axis, extent) in axes.into_iter().zip(wanted) {
-        let growth = extent as i64 - shape[axis] as i64;
-        padding[axis] = Padding { low: growth / 2, high: growth - growth / 2, interior: 0 };
+        let growth = extent - shape[axis];
+        let low = growth.max(0) / 2 - (-growth).max(0) / 2;
+        padding[axis] = Padding { low, high: growth - low, interior: 0 };
     }
     let zero = scalar(b, b.dtype(x), 0.0)?;
     b.pad(x, zero, padding)
@@ -145,8 +167,8 @@ fn depth_to_space(b: &mut Builder, site: &Site) -> Result<Value> {
     let [batch, depth, height, width] = extents(b, x)?;
     let channels = depth / (side * side);
     let (parts, order) = match place_first {
-        true => ([batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
-        false => ([batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
+        true => (sizes![batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
+        false => (sizes![batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
     };
     let x = b.reshape(x, &parts)?;
     let x = b.transpose(x, &order)?;
@@ -156,7 +178,9 @@ fn depth_to_space(b: &mut Builder, site: &Site) -> Result<Value> {
 fn space_to_depth(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, (side, place_first)) = (site.input(0)?, blocks(site)?);
     let [batch, channels, height, width] = extents(b, x)?;
-    let x = b.reshape(x, &[batch, channels, height / side, side, width / side, side])?;
+    let x =
+        b.conform(x, &[batch, channels, height / side * side, width / side * side], "the sides must be whole blocks")?;
+    let x = b.reshape(x, &sizes![batch, channels, height / side, side, width / side, side])?;
     let x = b.transpose(x, if place_first { &[0, 3, 5, 1, 2, 4] } else { &[0, 1, 3, 5, 2, 4] })?;
     b.reshape(x, &[batch, channels * side * side, height / side, width / side])
 }

@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::ScalarOp::{Add, Div};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure};
 
 use super::Rule::{Many, One, Wide};
 use super::indexing::take_along;
@@ -23,7 +23,8 @@ fn cross_entropy(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 fn likelihood(b: &mut Builder, site: &Site, logarithms: Value) -> Result<Value> {
     let (labels, mut shape) = (site.input(1)?, b.shape(logarithms));
     ensure!(shape.len() >= 2, "{} has no classes", b.ty(logarithms));
-    shape[1] = 1;
+    shape[1] = Size::ONE;
+
     let (places, wide) = (b.reshape(labels, &shape)?, widen(b, logarithms)?);
     let picked = take_along(b, wide, places, 1)?;
     let picked = b.reshape(picked, &b.shape(labels))?;

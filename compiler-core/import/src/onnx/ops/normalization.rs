@@ -3,7 +3,7 @@
 use davit_ir::scalar::ScalarOp::{Add, Mul, Rsqrt, Sub};
 use davit_ir::tensor::{Builder, Padding, Value};
 use davit_ir::types::volume;
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 use super::Rule::{Many, One};
 use super::reduction::norm;
@@ -112,10 +112,14 @@ fn batch(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 /// Normalizes groups of channels, or else each channel, in each sample.
 fn grouped(b: &mut Builder, site: &Site, groups: Option<u64>) -> Result<Value> {
     let [x, scale, bias] = site.first()?;
-    let shape = b.shape(x);
+    let mut shape = b.shape(x);
     ensure!(shape.len() >= 2, "{} has no channels", b.ty(x));
-    let groups = groups.unwrap_or(shape[1]);
-    let split = b.reshape(x, &[&[shape[0], groups, shape[1] / groups.max(1)], &shape[2..]].concat())?;
+    if shape[1].is_open() && (groups.is_none() || site.opset() >= 21) {
+        shape[1] = b.ty(scale).elements();
+    }
+    let x = b.conform(x, &shape, "the channels and their scales")?;
+    let groups = groups.map_or(shape[1], Size::from);
+    let split = b.reshape(x, &[&[shape[0], groups, shape[1] / groups], &shape[2..]].concat())?;
     let Moments { centred, variance, .. } = moments(b, split, &(2..=shape.len()).collect::<Vec<_>>())?;
     let factor = inverse_deviation(b, site, variance)?;
     let mut y = apply(b, Mul, &[centred, factor])?;
@@ -147,8 +151,8 @@ fn local_response(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, size) = (site.input(0)?, site.required_size("size")?);
     let (dtype, wide) = (b.dtype(x), widen(b, x)?);
     let mut slides = vec![Slide::default(); b.ty(x).rank().max(2)];
-    let padding = Padding { low: (size as i64 - 1) / 2, high: size as i64 / 2, interior: 0 };
-    slides[1] = Slide { size, padding, ..Slide::default() };
+    let padding = Padding { low: ((size - 1) / 2).into(), high: (size / 2).into(), interior: 0 };
+    slides[1] = Slide { size: size.into(), padding, ..Slide::default() };
     ensure!(b.ty(x).rank() >= 2, "{} has no channels", b.ty(x));
     let squares = b.apply(Mul, &[wide, wide])?;
     let sums = pool(b, Add, squares, &slides)?;

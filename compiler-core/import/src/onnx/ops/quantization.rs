@@ -5,7 +5,7 @@ use davit_ir::index::Index;
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Max, Min, Mul};
 use davit_ir::tensor::{Builder, Op, Value};
-use davit_ir::{Diagnostic, Result, TensorType, ensure};
+use davit_ir::{Diagnostic, Result, Size, TensorType, ensure, sizes};
 
 use super::Rule::{Many, One};
 use super::window::described;
@@ -89,8 +89,8 @@ fn dynamic_quantize(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 /// Makes a vector with an element for each row of a left operand broadcast along the rows.
 fn by_row(b: &mut Builder, parameter: Value) -> Result<Value> {
     match b.ty(parameter).shape[..] {
-        [1] => b.reshape(parameter, &[]),
-        [rows] => b.reshape(parameter, &[rows, 1]),
+        [rows] if rows == 1 => b.reshape(parameter, &[]),
+        [rows] => b.reshape(parameter, &sizes![rows, 1]),
         _ => Ok(parameter),
     }
 }
@@ -165,9 +165,9 @@ fn linear_conv(b: &mut Builder, site: &Site) -> Result<Value> {
 /// The first `count` codes in each of `rows` rows of bytes, the low bits first.
 fn unpack(b: &mut Builder, packed: Value, bits: u64, [rows, count]: [u64; 2]) -> Result<Value> {
     ensure!(b.dtype(packed) == U8, "packed codes cannot be {}", b.ty(packed));
-    let bytes = b.reshape(packed, &[rows, b.ty(packed).elements() / rows])?;
+    let bytes = b.reshape(packed, &sizes![rows, b.ty(packed).elements() / rows])?;
     let index = Index::axis(1, count).remainder(8 / bits) * bits as i64;
-    let shifts = b.one(Op::Iota { index, ty: TensorType::new(I32, &[rows, count]) }, &[])?;
+    let shifts = b.one(Op::Iota { index, ty: TensorType::new(I32, &sizes![rows, count]) }, &[])?;
     let bytes = repeat(b, bytes, 1, 8 / bits, count)?;
     map(b, [bytes, shifts], |[byte, shift]| (byte.convert(I32) >> shift) & ((1 << bits) - 1))
 }
@@ -188,10 +188,10 @@ fn matmul_packed(b: &mut Builder, site: &Site) -> Result<Value> {
             let zeros = unpack(b, zeros, bits, blocks)?;
             b.convert(zeros, U8)?
         }
-        Some(zeros) => b.reshape(zeros, &blocks)?,
-        None => b.splat(Scalar::int(I32, 1 << (bits - 1)), &blocks)?,
+        Some(zeros) => b.reshape(zeros, &Size::all(&blocks))?,
+        None => b.splat(Scalar::int(I32, 1 << (bits - 1)), &Size::all(&blocks))?,
     };
-    let (codes, scales) = (unpack(b, packed, bits, [columns, depth])?, b.reshape(scales, &blocks)?);
+    let (codes, scales) = (unpack(b, packed, bits, [columns, depth])?, b.reshape(scales, &Size::all(&blocks))?);
     let operands = [codes, repeat(b, zeros, 1, block, depth)?, repeat(b, scales, 1, block, depth)?];
     let weights = map(b, operands, |[code, zero, scale]| (code.convert(dtype) - zero.convert(dtype)) * scale)?;
     let weights = b.transpose(weights, &[1, 0])?;

@@ -3,7 +3,7 @@
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Logistic, Mul, Select, Tanh};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure, sizes};
 
 use super::Rule::{Many, Wide};
 use super::activation::{hard_sigmoid, softplus};
@@ -24,7 +24,7 @@ type Activation = fn([Expr; 1]) -> Expr;
 /// One direction of a layer.
 struct Cell<'a> {
     site: &'a Site<'a>,
-    size: u64,
+    size: Size,
     /// The weights of the hidden state, with a column for each unit of each gate, and their bias.
     weights: Value,
     bias: Value,
@@ -38,12 +38,12 @@ type Step = fn(&mut Builder, &Cell, Value, &[Value]) -> Result<Vec<Value>>;
 impl Cell<'_> {
     /// The units of one gate, along the last axis.
     fn gate(&self, b: &mut Builder, x: Value, gate: u64) -> Result<Value> {
-        b.slice_axis(x, b.ty(x).rank().saturating_sub(1), gate * self.size, (gate + 1) * self.size)
+        b.slice_axis(x, b.ty(x).rank().saturating_sub(1), self.size * gate, self.size * (gate + 1))
     }
 
     /// What `hidden` gives to the first `count` gates from `first` on.
     fn recurrence(&self, b: &mut Builder, hidden: Value, first: u64, count: u64) -> Result<Value> {
-        let (start, end) = (first * self.size, (first + count) * self.size);
+        let (start, end) = (self.size * first, self.size * (first + count));
         let (weights, bias) = (b.slice_axis(self.weights, 1, start, end)?, b.slice_axis(self.bias, 0, start, end)?);
         let product = matmul(b, [hidden, weights], b.dtype(hidden))?;
         apply(b, Add, &[product, bias])
@@ -62,7 +62,7 @@ fn rnn(b: &mut Builder, cell: &Cell, input: Value, state: &[Value]) -> Result<Ve
 }
 
 fn gru(b: &mut Builder, cell: &Cell, input: Value, state: &[Value]) -> Result<Vec<Value>> {
-    let terms = [b.slice_axis(input, 1, 0, 2 * cell.size)?, cell.recurrence(b, state[0], 0, 2)?];
+    let terms = [b.slice_axis(input, 1, 0, cell.size * 2)?, cell.recurrence(b, state[0], 0, 2)?];
     let gates = cell.activate(b, 0, terms)?;
     let (update, reset) = (cell.gate(b, gates, 0)?, cell.gate(b, gates, 1)?);
     let own = if cell.site.flag("linear_before_reset") {
@@ -119,12 +119,16 @@ fn recur(b: &mut Builder, site: &Site, defaults: &[&str], step: Step) -> Result<
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let fits = directions == backwards.len() as u64 && site.int("hidden_size", size as i64) == size as i64;
+    let fits = !directions.is_never(backwards.len())
+        && site.optional_int("hidden_size").is_none_or(|stated| !size.is_never(stated));
     ensure!(fits, "the weights {} do not fit the direction and the hidden size", b.ty(site.input(2)?));
-    let mut first = Vec::new();
+    b.require_equal(directions, backwards.len(), "the directions of the weights")?;
+    let (directions, mut first) = (Size::from(backwards.len()), Vec::new());
     for position in 5..if defaults.len() == 3 { 7 } else { 6 } {
         first.push(match site.optional(position) {
-            Some(given) => swap(b, given)?,
+            Some(given) => {
+                swap(b, given).and_then(|state| b.conform(state, &[directions, batch, size], "the first state"))?
+            }
             None => b.splat(Scalar::zero(b.dtype(x)), &[directions, batch, size])?,
         });
     }
@@ -137,7 +141,7 @@ fn recur(b: &mut Builder, site: &Site, defaults: &[&str], step: Step) -> Result<
             direction(b, site, (x, &first), (n as u64, backwards), activations.collect::<Result<_>>()?, step)?;
         for (part, result) in parts.iter_mut().zip(results) {
             let mut shape = b.shape(result);
-            shape.insert(shape.len() - 2, 1);
+            shape.insert(shape.len() - 2, Size::ONE);
             part.push(b.reshape(result, &shape)?);
         }
     }
@@ -165,10 +169,11 @@ fn direction(
     let ([size, units], [steps, batch, _]) = (extents(b, weights)?, extents(b, x)?);
     let biases = match site.optional(3) {
         Some(all) => own(b, all)?,
-        None => b.splat(Scalar::zero(dtype), &[2 * units])?,
+        None => b.splat(Scalar::zero(dtype), &[units * 2])?,
     };
     let peepholes = site.optional(7).map(|all| own(b, all)).transpose()?;
-    let cell = Cell { site, size, weights, bias: b.slice_axis(biases, 0, units, 2 * units)?, peepholes, activations };
+    let cell = Cell { site, size, weights, bias: b.slice_axis(biases, 0, units, units * 2)?, peepholes, activations };
+    let lengths = lengths.map(|x| b.conform(x, &[batch], "the batch and its lengths")).transpose()?;
     let turn = |b: &mut Builder, x: Value| match lengths {
         Some(lengths) if backwards => reverse_prefixes(b, x, lengths, [1, 0]),
         _ => b.reverse(x, backwards.then_some(0).as_slice()),
@@ -177,7 +182,7 @@ fn direction(
     let terms = [matmul(b, [x, input_weights], dtype)?, b.slice_axis(biases, 0, 0, units)?];
     let mut inputs = vec![apply(b, Add, &terms)?];
     if let Some(lengths) = lengths {
-        let operands = [positions(b, &[steps, batch, 1], 0)?, along(b, lengths, 1, 3)?];
+        let operands = [positions(b, &sizes![steps, batch, 1], 0)?, along(b, lengths, 1, 3)?];
         inputs.push(map(b, operands, |[step, length]| step.lt(length.convert(DType::I64)))?);
     }
     let first = first.iter().map(|&all| own(b, all)).collect::<Result<Vec<_>>>()?;

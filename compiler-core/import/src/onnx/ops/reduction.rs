@@ -1,10 +1,10 @@
 //! Ops that combine or order the elements along some axes.
 
+use davit_ir::index::{axes, linearize};
 use davit_ir::scalar::ScalarOp::{self, Abs, Add, Log, Max, Min, Mul, Sqrt};
 use davit_ir::scalar::{Lambda, Scalar};
-use davit_ir::tensor::{Builder, Op, Padding, Value};
-use davit_ir::types::volume;
-use davit_ir::{DType, Result, ensure};
+use davit_ir::tensor::{Builder, Op, Padding, Value, check_size};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::Rule::{Many, One, Wide};
 use super::layout::axes_or_all;
@@ -13,7 +13,7 @@ use crate::decompose::arrays::{self, fold, map, positions, squeeze, start, widen
 use crate::decompose::bits::total_order_key;
 use crate::decompose::formula::Expr;
 use crate::decompose::ordering::{along_last, scan_in_blocks, top_k_by};
-use crate::onnx::site::axis_in;
+use crate::onnx::site::{as_extent, axis_in};
 
 pub const OPS: Table = &[
     ("ArgMax", One(|b, site| extreme_position(b, site, Max))),
@@ -107,9 +107,9 @@ fn hardmax(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
 }
 
 /// Each element's position in row-major order.
-pub fn linear_positions(b: &mut Builder, shape: &[u64]) -> Result<Value> {
-    let flat = positions(b, &[volume(shape)], 0)?;
-    b.reshape(flat, shape)
+pub fn linear_positions(b: &mut Builder, shape: &[Size]) -> Result<Value> {
+    check_size(shape)?;
+    b.one(Op::Iota { index: linearize(&axes(shape), shape), ty: TensorType::new(DType::I64, shape) }, &[])
 }
 
 /// The place of the `extreme` element along `dims`, where NaN always wins and `tie` chooses among equals.
@@ -130,7 +130,8 @@ pub fn winning_place(
 fn extreme_position(b: &mut Builder, site: &Site, extreme: ScalarOp) -> Result<Value> {
     let x = site.input(0)?;
     let axis = site.axis(0, b.ty(x).rank())?;
-    ensure!(b.ty(x).shape[axis] > 0, "axis {axis} of {} is empty", b.ty(x));
+    ensure!(b.ty(x).shape[axis] != 0, "axis {axis} of {} is empty", b.ty(x));
+    b.require_at_most(1, b.ty(x).shape[axis], "its axis is empty")?;
     let places = positions(b, &b.shape(x), axis)?;
     let winner =
         winning_place(b, [x, places], &[axis], extreme, if site.flag("select_last_index") { Max } else { Min })?;
@@ -148,7 +149,7 @@ fn cumulative(b: &mut Builder, site: &Site, op: ScalarOp) -> Result<Value> {
     let (turned, init) = (site.flag("reverse").then_some(axis), b.splat(start(op, dtype), &[])?);
     let mut delay = vec![Padding::default(); rank];
     if site.flag("exclusive") {
-        delay[axis] = Padding { low: 1, high: -1, interior: 0 };
+        delay[axis] = Padding { low: Size::ONE, high: -Size::ONE, interior: 0 };
     }
     let x = b.reverse(x, turned.as_slice())?;
     let x = b.pad(x, init, delay)?;
@@ -173,9 +174,10 @@ fn log_cumulative_sum(b: &mut Builder, site: &Site) -> Result<Value> {
 /// Of equal elements the earlier comes first, and NaN is the largest.
 fn top_k(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     site.ignore(&["sorted"]);
-    let (x, k) = (site.input(0)?, site.number(b, 1, "k")?);
+    let (x, k) = (site.input(0)?, site.open_number(b, 1, "k")?);
     let axis = site.axis(-1, b.ty(x).rank())?;
-    ensure!(k >= 0, "there are no {k} largest elements");
+    ensure!(!k.is_below(0), "there are no {k} largest elements");
+    let k = as_extent(b, k)?;
     let mut keys = x;
     if b.dtype(x).is_float() {
         // Adding zero makes the two zeros one.
@@ -184,6 +186,6 @@ fn top_k(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     if site.int("largest", 1) == 0 {
         keys = b.apply(ScalarOp::Not, &[keys])?;
     }
-    let found = along_last(b, &[x, keys], axis, |b, moved| top_k_by(b, moved[0], moved[1], k as u64))?;
+    let found = along_last(b, &[x, keys], axis, |b, moved| top_k_by(b, moved[0], moved[1], k))?;
     Ok(vec![found[0], b.convert(found[1], DType::I64)?])
 }

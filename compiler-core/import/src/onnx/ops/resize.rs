@@ -7,7 +7,7 @@ use davit_ir::DType::{self, F32, F64, I64};
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Ceil, Mul, Select};
 use davit_ir::tensor::{Builder, Value, check_size};
-use davit_ir::{Diagnostic, Result, ensure};
+use davit_ir::{Diagnostic, Result, Size, ensure, sizes};
 
 use super::Rule::One;
 use super::layout::axes_or_all;
@@ -16,6 +16,8 @@ use crate::decompose::arrays::{along, apply, fold, map, positions, repeat, scala
 use crate::decompose::elementary::{cubic_weight, exact_quotient};
 use crate::decompose::formula::Expr;
 use crate::decompose::indexing::take;
+use crate::extents::{fixed, refusal};
+use crate::onnx::site::as_extent;
 
 pub const OPS: Table =
     &[("Resize", One(|b, site| resize(b, site, "ceil"))), ("Upsample", One(|b, site| resize(b, site, "floor")))];
@@ -25,6 +27,9 @@ const MAX_REACH: f64 = (1 << 22) as f64;
 
 /// A filter of up to this many taps is a formula. A longer one is a sum.
 const UNROLLED_TAPS: u64 = 4;
+
+/// The greatest denominator of a scale for an open extent.
+const MAX_DENOMINATOR: u32 = 1024;
 
 /// A source that is this near to the middle between two pixels lies there.
 const TIE: f64 = 1e-6;
@@ -52,9 +57,10 @@ struct Method {
 /// How one axis changes.
 struct Stretch {
     axis: usize,
-    from: u64,
-    to: u64,
-    scale: f32,
+    from: Size,
+    to: Size,
+    /// None if it differs from call to call, and is then `to / from`.
+    scale: Option<f32>,
     /// The part that `tf_crop_and_resize` takes, as fractions.
     region: [f64; 2],
 }
@@ -78,14 +84,19 @@ impl Method {
     /// Where in the input each position of the result lies, as a column.
     fn sources(&self, b: &mut Builder, stretch: &Stretch, dtype: DType) -> Result<Value> {
         let Stretch { region: [start, end], .. } = *stretch;
-        let [from, to, scale] =
-            [stretch.from as f64, stretch.to as f64, stretch.scale.into()].map(|x| scalar(b, dtype, x));
-        let operands = [positions(b, &[stretch.to, 1], 0)?, from?, to?, scale?];
+        let [from, to] = [b.size(stretch.from, dtype)?, b.size(stretch.to, dtype)?];
+        let scale = match stretch.scale {
+            Some(scale) => scalar(b, dtype, scale.into())?,
+            None => {
+                map(b, [to, from], |[to, from]| exact_quotient(to.convert(F32), from.convert(F32)).0.convert(dtype))?
+            }
+        };
+        let operands = [positions(b, &sizes![stretch.to, 1], 0)?, from, to, scale];
         map(b, operands, |[position, from, to, scale]| {
             let (position, is_single) = (position.convert(dtype), to.eq(1.0));
             let divided = |x, y| exact_quotient(x, y).0;
             let (centre, lost) = exact_quotient(position + 0.5, scale);
-            match self.coordinates {
+            let source = match self.coordinates {
                 "align_corners" => divided(position * (from - 1.0), to - 1.0).unless(is_single, 0.0),
                 "asymmetric" => divided(position, scale),
                 "half_pixel_symmetric" => (centre - 0.5) + (from * 0.5 * (1.0 - divided(to, scale * from)) + lost),
@@ -97,18 +108,24 @@ impl Method {
                     (start * last + moved).unless(is_single, (start + end) * 0.5 * last)
                 }
                 _ => centre - 0.5,
+            };
+            // An axis that keeps its extent is left alone.
+            if stretch.scale.is_none() && stretch.region == [0.0, 1.0] {
+                source.unless(to.eq(from), position)
+            } else {
+                source
             }
         })
     }
 
     fn nearest(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: Value) -> Result<Value> {
-        let rounding = self.rounding[usize::from(stretch.scale < 1.0)];
+        let rounding = self.rounding[usize::from(stretch.scale.is_some_and(|scale| scale < 1.0))];
         let repeats = match self.coordinates {
             "asymmetric" | "tf_half_pixel_for_nn" => rounding == "floor",
             other => other.contains("half_pixel") && rounding.starts_with("round"),
         };
-        if repeats && stretch.scale.fract() == 0.0 {
-            return repeat(b, x, stretch.axis, stretch.scale as u64, stretch.to);
+        if let Some(scale) = stretch.scale.filter(|scale| repeats && scale.fract() == 0.0) {
+            return repeat(b, x, stretch.axis, scale as u64, stretch.to);
         }
         let places = map(b, [sources], |[source]| {
             let (below, rest) = (source.floor(), source - source.floor());
@@ -128,19 +145,29 @@ impl Method {
     /// The places that each result reads and their weights, with a column for each tap of the filter.
     fn filter(&self, b: &mut Builder, stretch: &Stretch, sources: Value) -> Result<[Value; 2]> {
         // The width of a pixel of the filter, as a fraction of the input's.
-        let density = if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 };
+        let density = match stretch.scale {
+            _ if !self.antialias => 1.0,
+            Some(scale) => f64::from(scale.min(1.0)),
+            None => {
+                return Err(refusal(
+                    "with `antialias`, the scale must be the same in every call".into(),
+                    &[stretch.from, stretch.to],
+                ));
+            }
+        };
         let reach = (if self.mode == "cubic" { 2.0 } else { 1.0 } / density).ceil();
         if reach > MAX_REACH {
             return Err(Diagnostic::limit(format!("the filter reaches further than the limit of {MAX_REACH}")));
         }
-        let taps = positions(b, &[2 * reach as u64], 0)?;
+        let taps = positions(b, &sizes![2 * reach as u64], 0)?;
+        let from = b.size(stretch.from, b.dtype(sources))?;
         let places =
             map(b, [sources, taps], |[source, tap]| source.floor() + (tap.convert(source.dtype()) + (1.0 - reach)))?;
-        let mut weights = map(b, [sources, places], |[source, place]| {
+        let mut weights = map(b, [sources, places, from], |[source, place, from]| {
             let distance = (place - source).abs() * density;
             let weight =
                 if self.mode == "cubic" { cubic_weight(distance, self.cubic) } else { (1.0 - distance).max(0.0) };
-            if self.exclude_outside { weight.unless(is_outside(place, stretch), 0.0) } else { weight }
+            if self.exclude_outside { weight.unless(is_outside(place, from), 0.0) } else { weight }
         })?;
         if self.antialias || self.exclude_outside {
             let totals = fold(b, Add, weights, &[1])?;
@@ -152,11 +179,11 @@ impl Method {
     fn interpolate(&self, b: &mut Builder, x: Value, stretch: &Stretch, sources: Value) -> Result<Value> {
         let (filter, axis, rank) = (self.filter(b, stretch, sources)?, stretch.axis, b.ty(x).rank());
         let terms = |b: &mut Builder, [places, weights]: [Value; 2]| {
-            let weights = b.reshape(weights, &[b.shape(weights), vec![1; rank - axis - 1]].concat())?;
+            let weights = b.reshape(weights, &[b.shape(weights), vec![Size::ONE; rank - axis - 1]].concat())?;
             let factors = [take(b, x, places, axis, 0)?, b.convert(weights, b.dtype(x))?];
             apply(b, Mul, &factors)
         };
-        let taps = b.ty(filter[0]).shape[1];
+        let taps = fixed(b.ty(filter[0]).shape[1], "the number of taps")?;
         if taps > UNROLLED_TAPS {
             let sums = terms(b, filter).and_then(|terms| fold(b, Add, terms, &[axis + 1]))?;
             return squeeze(b, sums, &[axis + 1]);
@@ -172,38 +199,71 @@ impl Method {
     }
 }
 
-fn is_outside<'a>(place: Expr<'a>, stretch: &Stretch) -> Expr<'a> {
-    place.lt(0.0) | place.gt(stretch.from as f64 - 1.0)
+fn is_outside<'a>(place: Expr<'a>, extent: Expr<'a>) -> Expr<'a> {
+    place.lt(0.0) | place.gt(extent - 1.0)
 }
 
-fn stretches(b: &Builder, site: &Site, shape: &[u64], is_cropped: bool) -> Result<Vec<Stretch>> {
+/// The extent that a scale gives: their product in f32, rounded down.
+///
+/// For an open extent that must be a formula, so the scale must stand for a simple fraction. If it lies so little below
+/// that as to round back up in any product, the two give the same until the extent has nearly all of an f32's digits.
+fn scaled(b: &mut Builder, from: Size, scale: f32) -> Result<Size> {
+    if let Some(from) = from.fixed() {
+        return Ok(((scale * from as f32) as u64).into());
+    }
+    let fraction = |under: u32| ((f64::from(scale) * f64::from(under)).round(), f64::from(under));
+    let stands_for =
+        |ratio: f64| ratio as f32 == scale && f64::from(scale) >= ratio * (1.0 - 0.25 * f64::from(f32::EPSILON));
+    let Some((over, under)) = (1..=MAX_DENOMINATOR).map(fraction).find(|(over, under)| stands_for(over / under)) else {
+        return Err(refusal(format!("the scale {scale} gives the extent {from} no formula"), &[from]));
+    };
+    if f64::from(scale) * under != over {
+        b.require_at_most(from * over as u64, 1 << 22, "the extent is too large for its scale")?;
+    }
+    Ok(from * over as u64 / under as u64)
+}
+
+/// `to / from` in f32, if that is the same in every call.
+fn ratio(to: Size, from: Size) -> Option<f32> {
+    let common = if to.is_open() { to.gcd(from) } else { Size::ONE };
+    Some(if to == from { 1.0 } else { (to / common).fixed()? as f32 / (from / common).fixed()? as f32 })
+}
+
+fn stretches(b: &mut Builder, site: &Site, shape: &[Size], is_cropped: bool) -> Result<Vec<Stretch>> {
     let numbers = |position| -> Result<Vec<f64>> {
         Ok(site.known(b, position)?.into_iter().flatten().map(Scalar::to_f64).collect())
     };
     let axes = axes_or_all(site.ints("axes"), shape.len())?;
     let region = if is_cropped { numbers(1)? } else { Vec::new() };
-    let (mut scales, sizes) = (numbers(if site.opset() < 11 { 1 } else { 2 })?, numbers(3)?);
+    let (mut scales, sizes) =
+        (numbers(if site.opset() < 11 { 1 } else { 2 })?, site.open_list(b, 3, "sizes")?.unwrap_or_default());
     scales.extend(site.floats("scales").unwrap_or_default());
     let fits = scales.len().min(sizes.len()) == 0 && scales.len() + sizes.len() == axes.len();
     ensure!(fits && [0, 2 * axes.len()].contains(&region.len()), "each of {} axes needs a scale or a size", axes.len());
-    let ratios = sizes.iter().zip(&axes).map(|(&size, &axis)| size as f32 / shape[axis] as f32);
-    let common = match site.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])? {
-        "stretch" => None,
-        "not_larger" => ratios.reduce(f32::min),
-        _ => ratios.reduce(f32::max),
-    };
+    let policy = site.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
+    let mut ratios = Vec::new();
+    for (&size, &axis) in sizes.iter().zip(&axes).filter(|_| policy != "stretch") {
+        ratios
+            .push(fixed(size.max(0), "a size")? as f32 / fixed(shape[axis], "an extent whose aspect is kept")? as f32);
+    }
+    let common = ratios.into_iter().reduce(if policy == "not_larger" { f32::min } else { f32::max });
     let stretch = |(n, &axis): (usize, &usize)| {
         let from = shape[axis];
-        let (scale, to) = match (scales.get(n), common) {
-            (Some(1.0), _) => (1.0, from as f64),
-            (Some(&scale), _) => (scale as f32, (scale as f32 * from as f32).into()),
-            (None, Some(scale)) => (scale, (scale * from as f32).round().into()),
-            (None, None) if sizes[n] == from as f64 => (1.0, sizes[n]),
-            (None, None) => (sizes[n] as f32 / from as f32, sizes[n]),
+        let scale = scales.get(n).map(|&scale| scale as f32).or(common).or_else(|| ratio(sizes[n], from));
+        let wanted = || sizes.get(n).map_or_else(|| format!("{} times that", scales[n]), Size::to_string);
+        ensure!(
+            scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()),
+            "axis {axis} of extent {from} cannot become {}",
+            wanted()
+        );
+        let to = match (scales.get(n), common) {
+            (Some(1.0), _) => from,
+            (Some(&scale), _) => scaled(b, from, scale as f32)?,
+            (None, Some(scale)) => ((scale * fixed(from, "an extent")? as f32).round() as u64).into(),
+            (None, None) => as_extent(b, sizes[n])?,
         };
-        ensure!(scale > 0.0 && scale.is_finite(), "axis {axis} of extent {from} cannot become {to}");
         let region = if region.is_empty() { [0.0, 1.0] } else { [region[n], region[axes.len() + n]] };
-        Ok(Stretch { axis, from, to: to as u64, scale, region })
+        Ok(Stretch { axis, from, to, scale, region })
     };
     axes.iter().enumerate().map(stretch).collect()
 }
@@ -220,8 +280,8 @@ fn resize(b: &mut Builder, site: &Site, shrinking: &'static str) -> Result<Value
     };
     let mut y = if picks { x } else { b.convert(x, working)? };
     let (beyond, mut outside) = (scalar(b, b.dtype(y), site.float("extrapolation_value", 0.0))?, Vec::new());
-    for stretch in stretches(b, site, &b.shape(x), is_cropped)? {
-        if stretch.scale == 1.0 && stretch.region == [0.0, 1.0] {
+    for stretch in stretches(b, site, &b.known_shape(&b.shape(x)), is_cropped)? {
+        if stretch.scale == Some(1.0) && stretch.region == [0.0, 1.0] {
             continue;
         }
         check_size(&[stretch.to])?;
@@ -232,7 +292,8 @@ fn resize(b: &mut Builder, site: &Site, shrinking: &'static str) -> Result<Value
             method.interpolate(b, y, &stretch, sources)?
         };
         if is_cropped {
-            let flags = map(b, [sources], |[source]| is_outside(source, &stretch))?;
+            let from = b.size(stretch.from, b.dtype(sources))?;
+            let flags = map(b, [sources, from], |[source, from]| is_outside(source, from))?;
             outside.push(along(b, flags, stretch.axis, b.ty(x).rank())?);
         }
     }

@@ -1,15 +1,17 @@
 //! Ops that read a shape, give a tensor another, or make a tensor from one.
 
 use davit_ir::scalar::Scalar;
+use davit_ir::scalar::ScalarOp::Ceil;
 use davit_ir::tensor::{Builder, Value, check_size};
 use davit_ir::text::list;
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
 
 use super::Rule::One;
 use super::{Site, Table};
 use crate::decompose::arrays::{self, extents, floats, integers, joint_shape, map, positions};
-use crate::onnx::site::{as_extents, axes_in, axis_in, missing};
+use crate::extents::refusal;
+use crate::onnx::site::{as_extent, axes_in, axis_in, missing, unknown};
 
 pub const OPS: Table = &[
     ("Constant", One(constant)),
@@ -21,7 +23,7 @@ pub const OPS: Table = &[
     ("Range", One(range)),
     ("Reshape", One(reshape)),
     ("Shape", One(shape)),
-    ("Size", One(|b, site| b.splat(Scalar::int(DType::I64, b.ty(site.input(0)?).elements().into()), &[]))),
+    ("Size", One(|b, site| b.size(b.ty(site.input(0)?).elements(), DType::I64))),
     ("Squeeze", One(squeeze)),
     ("Unsqueeze", One(unsqueeze)),
 ];
@@ -40,7 +42,7 @@ fn constant(b: &mut Builder, site: &Site) -> Result<Value> {
 }
 
 fn constant_of_shape(b: &mut Builder, site: &Site) -> Result<Value> {
-    let shape = as_extents(&site.required_list(b, 0, "shape")?)?;
+    let shape = site.shape(b, 0, "shape")?;
     let Some(tensor) = site.tensor("value") else { return b.splat(Scalar::zero(DType::F32), &shape) };
     let value = site.scope.context.constant(b, tensor)?;
     let value = b.reshape(value, &[])?;
@@ -48,8 +50,9 @@ fn constant_of_shape(b: &mut Builder, site: &Site) -> Result<Value> {
 }
 
 fn expand(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (x, shape) = (site.input(0)?, as_extents(&site.required_list(b, 1, "shape")?)?);
-    arrays::expand(b, x, &joint_shape(&b.ty(x).shape, &shape)?)
+    let (x, shape) = (site.input(0)?, site.shape(b, 1, "shape")?);
+    let shape = joint_shape(b, &b.shape(x), &shape)?;
+    arrays::expand(b, x, &shape)
 }
 
 fn eye(b: &mut Builder, site: &Site) -> Result<Value> {
@@ -68,60 +71,71 @@ fn flatten(b: &mut Builder, site: &Site) -> Result<Value> {
 
 fn range(b: &mut Builder, site: &Site) -> Result<Value> {
     site.ignore(&["stash_type"]);
-    let (dtype, mut known) = (b.dtype(site.input(0)?), Vec::new());
-    for position in 0..3 {
-        known.extend(site.known(b, position)?.unwrap_or_default());
-    }
-    ensure!(known.len() == 3 && known[2].to_f64() != 0.0, "it needs a start, a limit, and a step that is not zero");
-    let [start, limit, step] = [0, 1, 2].map(|position| known[position].convert(dtype));
+    let (inputs, dtype) = (site.first::<3>()?, b.dtype(site.input(0)?));
+    let step = site.known(b, 2)?.unwrap_or_default().first().map(|step| step.convert(dtype));
+    let is_single = inputs.iter().all(|&x| b.ty(x).elements() == 1);
+    let Some(step) = step.filter(|step| is_single && step.to_f64() != 0.0) else {
+        return Err(Diagnostic::invalid("it needs a start, a limit, and a step that is not zero"));
+    };
+    let [start, limit] = [0, 1].map(|n| b.reshape(inputs[n], &[]).and_then(|x| b.convert(x, dtype)));
+    let (mut start, limit, wide) = (start?, limit?, dtype.accumulator());
     let count = if dtype.is_float() {
-        ((limit.to_f64() - start.to_f64()) / step.to_f64()).ceil() as u64
+        let count = map(b, [start, limit], |[start, limit]| {
+            ((limit.convert(DType::F64) - start.convert(DType::F64)) / step.to_f64()).unary(Ceil).convert(DType::I64)
+        })?;
+        b.sizes(count).ok_or_else(|| unknown(b, count, usize::from(b.elements(start).is_some())))?[0].max(0)
     } else {
-        let distance = (limit.to_int() - start.to_int()) * step.to_int().signum();
-        (distance.max(0) as u64).div_ceil(step.to_int().unsigned_abs().max(1) as u64)
+        let (first, end) = (site.open_number(b, 0, "start")?, site.open_number(b, 1, "limit")?);
+        start = b.size(first, dtype)?;
+        ((end - first) * step.to_int().signum()).max(0).div_ceil(step.to_int().abs())
     };
     check_size(&[count])?;
-    let wide = dtype.accumulator();
     let steps = b.iota(TensorType::new(wide, &[count]), 0)?;
-    let (start, step) = (b.splat(start.convert(wide), &[])?, b.splat(step.convert(wide), &[])?);
+    let (start, step) = (b.convert(start, wide)?, b.splat(step.convert(wide), &[])?);
     map(b, [steps, start, step], |[steps, start, step]| (steps * step + start).convert(dtype))
 }
 
-/// An extent of 0 copies the input's, and one of -1 takes what is left.
+/// An extent of 0 copies the input's, and one of -1 takes what is left. An open extent stands for itself, even
+/// in a call in which it is 0.
 fn reshape(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (x, wanted, copies) = (site.input(0)?, site.required_list(b, 1, "shape")?, !site.flag("allowzero"));
-    let (ty, mut shape) = (b.ty(x), Vec::new());
-    let open = wanted.iter().position(|&extent| extent == -1);
+    let (x, wanted, copies) = (site.input(0)?, site.required_open_list(b, 1, "shape")?, !site.flag("allowzero"));
+    let (ty, mut shape) = (b.ty(x).clone(), Vec::new());
+    let free = wanted.iter().position(|&extent| extent == -1);
     for (axis, &extent) in wanted.iter().enumerate() {
-        let extent = match extent {
-            0 if copies => ty.shape.get(axis).copied(),
-            _ if open == Some(axis) => Some(1),
-            _ => u64::try_from(extent).ok(),
-        };
-        shape.extend(extent);
+        shape.extend(match extent {
+            Size::Fixed(0) if copies => ty.shape.get(axis).copied(),
+            _ if free == Some(axis) => Some(Size::ONE),
+            _ if extent.is_below(0) => None,
+            _ => Some(as_extent(b, extent)?),
+        });
     }
-    let rest = volume(&shape);
-    let fits = shape.len() == wanted.len() && (open.is_none() || rest > 0 && ty.elements().is_multiple_of(rest));
+    let (all, rest) = b.related(ty.elements(), volume(&shape))?;
+    let fits = shape.len() == wanted.len() && (free.is_none() || rest != 0 && !(all % rest).is_never(0));
     ensure!(fits, "{ty} cannot be reshaped to [{}]", list(&wanted));
-    if let Some(axis) = open {
-        shape[axis] = ty.elements() / rest;
+    if let Some(axis) = free {
+        let common = all.gcd(rest);
+        shape[axis] = all / common / (rest / common);
     }
     b.reshape(x, &shape)
 }
 
 fn shape(b: &mut Builder, site: &Site) -> Result<Value> {
-    let shape: Vec<i64> = b.ty(site.input(0)?).shape.iter().map(|&extent| extent as i64).collect();
+    let shape = b.known_shape(&b.shape(site.input(0)?));
     let rank = shape.len() as i64;
     let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-    integers(b, shape.get(bound(site.int("start", 0))..bound(site.int("end", rank))).unwrap_or_default())
+    b.size_list(shape.get(bound(site.int("start", 0))..bound(site.int("end", rank))).unwrap_or_default(), DType::I64)
 }
 
 fn squeeze(b: &mut Builder, site: &Site) -> Result<Value> {
     let x = site.input(0)?;
-    let shape = b.shape(x);
+    let shape = b.known_shape(&b.shape(x));
+    let doubtful = Vec::from_iter(shape.iter().copied().filter(|extent| extent.is_open() && !extent.is_never(1)));
     let dims = match site.list(b, 1, "axes")? {
         Some(axes) => axes_in(&axes, shape.len())?,
-        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        None if doubtful.is_empty() => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        None => {
+            return Err(refusal(format!("without `axes`, its rank depends on the extents of {}", b.ty(x)), &doubtful));
+        }
     };
     arrays::squeeze(b, x, &dims)
 }
@@ -129,9 +143,9 @@ fn squeeze(b: &mut Builder, site: &Site) -> Result<Value> {
 fn unsqueeze(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, axes) = (site.input(0)?, site.required_list(b, 1, "axes")?);
     let mut shape = b.shape(x);
-    check_size(&vec![1; shape.len() + axes.len()])?;
+    check_size(&vec![Size::ONE; shape.len() + axes.len()])?;
     let mut dims = axes_in(&axes, shape.len() + axes.len())?;
     dims.sort_unstable();
-    dims.into_iter().for_each(|axis| shape.insert(axis, 1));
+    dims.into_iter().for_each(|axis| shape.insert(axis, Size::ONE));
     b.reshape(x, &shape)
 }

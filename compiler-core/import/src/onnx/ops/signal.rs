@@ -5,12 +5,13 @@ use std::f64::consts::TAU;
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::ScalarOp::{Cos, Mul};
 use davit_ir::tensor::{Builder, Padding, Value, check_size};
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure, sizes};
 
 use super::Rule::{One, Wide};
 use super::{Site, Table};
 use crate::decompose::arrays::{along, apply, each, extents, map, positions, scalar};
 use crate::decompose::fourier;
+use crate::extents::fixed;
 use crate::onnx::site::{as_extents, axis_in};
 
 pub const OPS: Table = &[
@@ -30,7 +31,7 @@ fn hamming(b: &mut Builder, site: &Site) -> Result<Value> {
 fn window(b: &mut Builder, site: &Site, weights: [f64; 3]) -> Result<Value> {
     let (size, dtype) = (site.number(b, 0, "size")?, site.dtype("output_datatype")?.unwrap_or(DType::F32));
     let period = size as f64 - f64::from(site.int("periodic", 1) == 0);
-    let steps = positions(b, &as_extents(&[size])?, 0)?;
+    let steps = positions(b, &Size::all(&as_extents(&[size])?), 0)?;
     map(b, [steps], |[step]| {
         let angle = step.convert(DType::F64) * (TAU / period);
         (weights[0] - angle.unary(Cos) * weights[1] + (angle * 2.0).unary(Cos) * weights[2]).convert(dtype)
@@ -42,13 +43,14 @@ fn window(b: &mut Builder, site: &Site, weights: [f64; 3]) -> Result<Value> {
 fn transform(b: &mut Builder, x: Value, axis: usize, length: u64, inverse: bool, one_sided: bool) -> Result<Value> {
     let (shape, dtype) = (b.shape(x), b.dtype(x));
     let last = shape.len() - 1;
-    let fits = axis < last && matches!(shape[last], 1 | 2) && length > 0;
+    let parts = fixed(shape[last], "the number of parts")?;
+    let fits = axis < last && matches!(parts, 1 | 2) && length > 0;
     ensure!(fits, "{} has no transform of {length} points along axis {axis}", b.ty(x));
     let bins = if one_sided { length / 2 + 1 } else { length };
     let mut padding = vec![Padding::default(); shape.len()];
-    padding[axis].high = (if inverse { bins } else { length }) as i64 - shape[axis] as i64;
+    padding[axis].high = -shape[axis] + if inverse { bins } else { length };
     let padded = scalar(b, dtype, 0.0).and_then(|zero| b.pad(x, zero, padding))?;
-    let parts = (0..shape[last]).map(|part| b.slice_axis(padded, last, part, part + 1)).collect::<Result<Vec<_>>>()?;
+    let parts = (0..parts).map(|part| b.slice_axis(padded, last, part, part + 1)).collect::<Result<Vec<_>>>()?;
     if inverse && one_sided {
         return fourier::inverse_of_half(b, &parts, axis, length);
     }
@@ -63,8 +65,8 @@ fn dft(b: &mut Builder, site: &Site) -> Result<Value> {
     let axis = axis_in(axis.unwrap_or(if site.opset() < 20 { 1 } else { -2 }), b.ty(x).rank())?;
     let length = match (site.optional(1), b.ty(x).shape[axis]) {
         (Some(_), _) => site.number(b, 1, "dft_length")?.max(0) as u64,
-        (None, bins) if inverse && one_sided => 2 * bins.saturating_sub(1),
-        (None, extent) => extent,
+        (None, bins) if inverse && one_sided => 2 * fixed(bins, "the number of bins")?.saturating_sub(1),
+        (None, extent) => fixed(extent, "the number of points")?,
     };
     transform(b, x, axis, length, inverse, one_sided)
 }
@@ -73,11 +75,12 @@ fn short_time(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, step, weights) = (site.input(0)?, site.number(b, 1, "frame_step")?, site.optional(2));
     let [batch, samples, parts] = extents(b, x)?;
     let length = match weights {
-        Some(weights) => extents::<1>(b, weights)?[0],
+        Some(weights) => fixed(extents::<1>(b, weights)?[0], "the length of a frame")?,
         None => site.number(b, 3, "frame_length")? as u64,
     };
-    ensure!(step > 0 && length <= samples, "{} has no frames of {length} samples, {step} apart", b.ty(x));
-    let shape = [batch, (samples - length) / step as u64 + 1, length, parts];
+    ensure!(step > 0 && !samples.is_below(length), "{} has no frames of {length} samples, {step} apart", b.ty(x));
+    b.require_at_most(length, samples, "the signal is shorter than a frame")?;
+    let shape = sizes![batch, ((samples - length) / step + 1).max(0), length, parts];
     check_size(&shape)?;
     let point = axes(&shape);
     let sample: Index = point[1].clone() * step + point[2].clone();

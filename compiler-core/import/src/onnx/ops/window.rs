@@ -6,7 +6,7 @@ use davit_ir::scalar::ScalarOp::{self, Add, Div, Logistic, Max, Min};
 use davit_ir::tensor::{Builder, Op, Padding, Value, check_size};
 use davit_ir::text::list;
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure, sizes};
 
 use super::Rule::{Many, One, Wide};
 use super::indexing::put_along;
@@ -16,6 +16,7 @@ use super::{Site, Table};
 use crate::decompose::arrays::{apply, extents, float_map, fold, mean, per_channel, scalar, start, widen};
 use crate::decompose::contraction::{Convolution, Layout, convolution};
 use crate::decompose::window::{Slide, reduce_window, windows};
+use crate::extents::fixed;
 use crate::onnx::site::{as_extents, missing};
 
 pub const OPS: Table = &[
@@ -34,19 +35,19 @@ pub const OPS: Table = &[
 
 const AUTO_PAD: [&str; 4] = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"];
 
-fn spatial(b: &Builder, x: Value) -> Result<Vec<u64>> {
+fn spatial(b: &Builder, x: Value) -> Result<Vec<Size>> {
     ensure!(b.ty(x).rank() > 2, "{} has no spatial axes", b.ty(x));
     Ok(b.ty(x).shape[2..].to_vec())
 }
 
 /// How far a window reaches.
-fn reach(slide: &Slide) -> i64 {
-    (slide.size as i64 - 1) * slide.dilation as i64 + 1
+fn reach(slide: &Slide) -> Size {
+    (slide.size - 1) * slide.dilation + 1
 }
 
 /// Splits padding in two. The odd element goes at the end if `upper`.
-fn halves(total: i64, upper: bool) -> Padding {
-    let low = if upper { total.div_euclid(2) } else { total - total.div_euclid(2) };
+fn halves(total: Size, upper: bool) -> Padding {
+    let low = if upper { total / 2 } else { total - total / 2 };
     Padding { low, high: total - low, interior: 0 }
 }
 
@@ -57,8 +58,8 @@ fn stated_window(site: &Site, sizes: &[u64]) -> Result<Vec<Slide>> {
     let (strides, dilations) = (site.sizes("strides", rank, 1)?, site.sizes("dilations", rank, 1)?);
     let edges = site.sizes("pads", 2 * rank, 0)?;
     let slide = |n: usize| {
-        let padding = Padding { low: edges[n] as i64, high: edges[rank + n] as i64, interior: 0 };
-        Slide { size: sizes[n], stride: strides[n], dilation: dilations[n], reversed: false, padding }
+        let padding = Padding { low: edges[n].into(), high: edges[rank + n].into(), interior: 0 };
+        Slide { size: sizes[n].into(), stride: strides[n], dilation: dilations[n], reversed: false, padding }
     };
     Ok((0..rank).map(slide).collect())
 }
@@ -67,8 +68,8 @@ fn stated_window(site: &Site, sizes: &[u64]) -> Result<Vec<Slide>> {
 fn window(b: &Builder, site: &Site, x: Value, sizes: &[u64]) -> Result<Vec<Slide>> {
     let (mut slides, mode) = (stated_window(site, sizes)?, site.choice("auto_pad", &AUTO_PAD)?);
     for (slide, extent) in slides.iter_mut().zip(spatial(b, x)?).filter(|_| mode != "NOTSET") {
-        let last = (extent.saturating_sub(1) / slide.stride * slide.stride) as i64;
-        let total = if mode == "VALID" { 0 } else { last + reach(slide) - extent as i64 };
+        let last = (extent - 1) / slide.stride * slide.stride;
+        let total = if mode == "VALID" { Size::ZERO } else { last + reach(slide) - extent };
         slide.padding = halves(total.max(0), mode == "SAME_UPPER");
     }
     Ok(slides)
@@ -80,7 +81,8 @@ fn channels_first(window: Vec<Slide>, feature_groups: u64) -> Convolution {
 }
 
 fn kernel_sizes(b: &Builder, site: &Site, [x, kernel]: [Value; 2]) -> Result<Vec<u64>> {
-    let sizes = spatial(b, kernel)?;
+    let sizes =
+        spatial(b, kernel)?.into_iter().map(|size| fixed(size, "the size of a kernel")).collect::<Result<Vec<_>>>()?;
     ensure!(b.ty(x).rank() == b.ty(kernel).rank(), "{} cannot be convolved with {}", b.ty(x), b.ty(kernel));
     let agrees = site.ints("kernel_shape").is_none() || site.sizes("kernel_shape", sizes.len(), 1)? == sizes;
     ensure!(agrees, "`kernel_shape` is not that of {}", b.ty(kernel));
@@ -119,27 +121,29 @@ fn conv_transpose(b: &mut Builder, site: &Site) -> Result<Value> {
     let (mut slides, mode) = (stated_window(site, &sizes)?, site.choice("auto_pad", &AUTO_PAD)?);
     let extra = site.sizes("output_padding", sizes.len(), 0)?;
     let wanted = site.ints("output_shape").map(|shape| &shape[shape.len().saturating_sub(sizes.len())..]);
-    let wanted = wanted.map(as_extents).transpose()?.unwrap_or_default();
+    let wanted = Size::all(&wanted.map(as_extents).transpose()?.unwrap_or_default());
     check_size(&wanted)?;
     for (n, (slide, extent)) in slides.iter_mut().zip(spatial(b, x)?).enumerate() {
-        check_size(&[extent, slide.stride])?;
-        let (spread, stride) = ((extent * slide.stride) as i64, slide.stride as i64);
-        let full = spread - stride + reach(slide) + extra[n] as i64;
+        check_size(&sizes![extent, slide.stride])?;
+        let spread = extent * slide.stride;
+        let full = spread - slide.stride + reach(slide) + extra[n];
         let crop = match (wanted.get(n), mode) {
-            (Some(&extent), _) if extent as i64 > full => Padding { high: full - extent as i64, ..Padding::default() },
-            (Some(&extent), _) => halves(full - extent as i64, mode == "SAME_UPPER"),
+            (Some(&extent), _) => {
+                let low = halves((full - extent).max(0), mode == "SAME_UPPER").low;
+                Padding { low, high: full - extent - low, interior: 0 }
+            }
             (None, "NOTSET") => slide.padding,
             (None, "VALID") => Padding::default(),
             (None, _) => halves(full - spread, mode == "SAME_UPPER"),
         };
-        let (low, high) = (reach(slide) - 1 - crop.low, reach(slide) - 1 - crop.high + extra[n] as i64);
+        let (low, high) = (-crop.low + (reach(slide) - 1), -crop.high + (reach(slide) - 1) + extra[n]);
         *slide = Slide { stride: 1, padding: Padding { low, high, interior: slide.stride - 1 }, ..*slide };
     }
     let (inputs, outputs) = (b.ty(kernel).shape[0] / groups, b.ty(kernel).shape[1]);
     let kernel = b.reverse(kernel, &(2..2 + sizes.len()).collect::<Vec<_>>())?;
-    let kernel = b.reshape(kernel, &[groups, inputs, outputs, volume(&sizes)])?;
+    let kernel = b.reshape(kernel, &sizes![groups, inputs, outputs, volume(&sizes)])?;
     let kernel = b.transpose(kernel, &[0, 2, 1, 3])?;
-    let kernel = b.reshape(kernel, &[&[groups * outputs, inputs], &sizes[..]].concat())?;
+    let kernel = b.reshape(kernel, &[vec![outputs * groups, inputs], Size::all(&sizes)].concat())?;
     let sums = convolution(b, [x, kernel], &channels_first(slides, groups), b.dtype(x).accumulator())?;
     add_bias(b, site, sums)
 }
@@ -148,11 +152,12 @@ fn causal_convolution(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let [x, kernel] = site.first()?;
     let ([batch, channels, length], [_, _, size]) = (extents(b, x)?, extents(b, kernel)?);
     let (dtype, dilation) = (b.dtype(x), site.size("dilation")?);
-    let history = size.saturating_sub(1).saturating_mul(dilation);
+    let history = (size - 1).max(0) * dilation;
     let past = site.optional(3).map_or_else(|| b.splat(start(Add, dtype), &[batch, channels, history]), Ok)?;
-    ensure!(extents::<3>(b, past)?[2] == history, "the state {} must hold {history} steps", b.ty(past));
+    ensure!(!extents::<3>(b, past)?[2].is_never(history), "the state {} must hold {history} steps", b.ty(past));
+    let past = b.conform(past, &[batch, channels, history], "the input and its state")?;
     let all = b.concat(&[past, x], 2)?;
-    let conv = channels_first(vec![Slide { dilation, ..Slide::default() }], channels);
+    let conv = channels_first(vec![Slide { dilation, ..Slide::default() }], fixed(channels, "the number of channels")?);
     let sums = convolution(b, [all, kernel], &conv, dtype.accumulator())?;
     let mut y = per_channel(b, Add, sums, site.optional(2))?;
     if site.choice("activation", &["none", "silu", "swish"])? != "none" {
@@ -182,11 +187,9 @@ fn pool_window(b: &Builder, site: &Site) -> Result<(Vec<Slide>, Vec<Padding>)> {
     let mut slides = [vec![Slide::default(); 2], window(b, site, x, &pool_sizes(b, site)?)?].concat();
     let (stated, rounds_up) = (slides.iter().map(|slide| slide.padding).collect(), site.flag("ceil_mode"));
     for (slide, extent) in slides.iter_mut().zip(b.shape(x)).filter(|_| rounds_up) {
-        let room = slide.padding.apply(extent) as i64 - reach(slide);
-        let more = (-room).rem_euclid(slide.stride as i64);
-        if room + more < extent as i64 + slide.padding.low {
-            slide.padding.high += more;
-        }
+        let room = slide.padding.apply(extent) - reach(slide);
+        let last = room.next_multiple_of(slide.stride);
+        slide.padding.high += (last - room) * (last + 1).one_if_at_most(extent + slide.padding.low);
     }
     Ok((slides, stated))
 }
@@ -219,15 +222,15 @@ fn average_pool(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, (mut slides, stated)) = (site.input(0)?, pool_window(b, site)?);
     let wide = widen(b, x)?;
     let (sums, one) = (pool(b, Add, wide, &slides)?, scalar(b, b.dtype(wide), 1.0)?);
-    let mut counted = [vec![1, 1], spatial(b, x)?].concat();
+    let mut counted = [vec![Size::ONE; 2], spatial(b, x)?].concat();
     if site.flag("count_include_pad") {
         for ((slide, padding), extent) in slides.iter_mut().zip(stated).zip(&mut counted) {
-            *extent = padding.apply(*extent) as u64;
+            *extent = padding.apply(*extent);
             slide.padding = Padding { high: slide.padding.high - padding.high, ..Padding::default() };
         }
     }
     let counts = if slides.iter().all(|slide| slide.padding == Padding::default()) {
-        scalar(b, b.dtype(wide), slides.iter().map(|slide| slide.size as f64).product())?
+        b.size(slides.iter().map(|slide| slide.size).product(), b.dtype(wide))?
     } else {
         let ones = b.broadcast(one, &[], &counted)?;
         pool(b, Add, ones, &slides)?
@@ -247,11 +250,11 @@ fn max_unpool(b: &mut Builder, site: &Site) -> Result<Value> {
     let [x, indices] = site.first()?;
     let (dtype, mut shape) = (b.dtype(x), b.shape(x));
     for (slide, extent) in stated_window(site, &pool_sizes(b, site)?)?.iter().zip(&mut shape[2..]) {
-        let cropped = (slide.padding.low + slide.padding.high) as u64;
-        *extent =
-            extent.saturating_sub(1).saturating_mul(slide.stride).saturating_add(slide.size).saturating_sub(cropped);
+        *extent = ((*extent - 1).max(0) * slide.stride + slide.size - slide.padding.low - slide.padding.high).max(0);
     }
-    let shape = site.list(b, 2, "output_shape")?.map_or(Ok(shape), |wanted| as_extents(&wanted))?;
+    if site.open_list(b, 2, "output_shape")?.is_some() {
+        shape = site.shape(b, 2, "output_shape")?;
+    }
     let (count, zeros) = (b.ty(x).elements(), b.splat(start(Add, dtype), &[volume(&shape)])?);
     let operands = [zeros, b.reshape(indices, &[count])?, b.reshape(x, &[count])?];
     let flat = put_along(b, operands, 0, Lambda::replace(dtype))?;
@@ -261,16 +264,15 @@ fn max_unpool(b: &mut Builder, site: &Site) -> Result<Value> {
 /// Adds each column's elements back to the places of its window.
 fn columns_to_image(b: &mut Builder, site: &Site) -> Result<Value> {
     let x = site.input(0)?;
-    let image = as_extents(&site.required_list(b, 1, "image_shape")?)?;
+    let image = site.shape(b, 1, "image_shape")?;
     let sizes = as_extents(&site.required_list(b, 2, "block_shape")?)?;
     ensure!(image.len() == sizes.len(), "the image [{}] has no blocks of [{}]", list(&image), list(&sizes));
     check_size(&image)?;
     let ([batch, depth, _], slides) = (extents(b, x)?, stated_window(site, &sizes)?);
-    let count = |(slide, &extent): (&Slide, &u64)| {
-        u64::try_from(slide.padding.apply(extent) as i64 - reach(slide)).map_or(0, |room| room / slide.stride + 1)
-    };
+    let count =
+        |(slide, &extent): (&Slide, &Size)| ((slide.padding.apply(extent) - reach(slide)) / slide.stride + 1).max(0);
     let outer = [batch, depth / volume(&sizes)];
-    let space = [&outer[..], &sizes, &slides.iter().zip(&image).map(count).collect::<Vec<_>>()].concat();
+    let space = [&outer[..], &Size::all(&sizes), &slides.iter().zip(&image).map(count).collect::<Vec<_>>()].concat();
     let (columns, point) = (b.reshape(x, &space)?, axes(&space));
     let place = |(n, slide): (usize, &Slide)| {
         slide.index(point[2 + sizes.len() + n].clone(), point[2 + n].clone()) + -slide.padding.low

@@ -16,8 +16,8 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
     let results = match name {
         "complex" => {
             let [re, im] = site.exactly()?;
-            ensure!(b.ty(re) == b.ty(im) && site.types[0].element.is_plain(), "the parts must have one real type");
-            Ok(vec![re, im])
+            ensure!(are_alike(b, re, im) && site.types[0].element.is_plain(), "the parts must have one real type");
+            Ok(vec![re, b.conform(im, &b.shape(re), "the extents of the parts")?])
         }
         "convert" => {
             let ([x], from) = (site.tensors()?, site.types[0].element);
@@ -88,6 +88,10 @@ fn on_plain_types(b: &mut Builder, site: &Site, operands: &[Value]) -> Result<Va
     Ok(site.build_plain(b, operands, &declared)?[0])
 }
 
+fn are_alike(b: &Builder, x: Value, y: Value) -> bool {
+    b.dtype(x) == b.dtype(y) && b.may_equal(&b.ty(x).shape, &b.ty(y).shape)
+}
+
 fn parts(z: Complex) -> Vec<Expr> {
     vec![z.re, z.im]
 }
@@ -98,12 +102,13 @@ fn formula<const N: usize>(
     site: &Site,
     body: impl for<'a> FnOnce([Complex<'a>; N]) -> Vec<Expr<'a>>,
 ) -> Result<Vec<Value>> {
-    let alike = site.operands.iter().all(|&x| b.ty(x) == b.ty(site.operands[0]));
+    let alike = site.operands.iter().all(|&x| are_alike(b, x, site.operands[0]));
     ensure!(
         site.tensors::<N>()?.iter().all(|parts| parts.len() == 2) && alike,
         "the operands must have one complex type"
     );
-    formulas(b, site.operands, |x| body(std::array::from_fn(|n| Complex { re: x[2 * n], im: x[2 * n + 1] })))
+    let operands = each(b, site.operands, |b, x| b.conform(x, &b.shape(site.operands[0]), "the operands' extents"))?;
+    formulas(b, &operands, |x| body(std::array::from_fn(|n| Complex { re: x[2 * n], im: x[2 * n + 1] })))
 }
 
 fn unary(name: &str) -> Option<for<'a> fn(Complex<'a>) -> Complex<'a>> {

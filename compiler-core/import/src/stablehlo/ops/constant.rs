@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{Constant, ConstantData, DType, Diagnostic, ModelType, Result, ensure};
+use davit_ir::{Constant, ConstantData, DType, Diagnostic, ModelType, Result, Size, ensure};
 
 use super::Site;
 use crate::data::load;
@@ -29,7 +29,7 @@ pub fn build(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
 }
 
 fn splat(b: &mut Builder, ty: &ModelType, parts: &[Scalar]) -> Result<Vec<Value>> {
-    let splat = |&part| b.splat(part, &ty.shape).and_then(|x| formula(b, [x], |[x]| wrap(x, ty.element)));
+    let splat = |&part| b.splat(part, &Size::all(&ty.shape)).and_then(|x| formula(b, [x], |[x]| wrap(x, ty.element)));
     parts.iter().map(splat).collect()
 }
 

@@ -55,12 +55,11 @@ fn convolution_of(b: &Builder, site: &Site) -> Result<Convolution> {
     let layout = |axes, outer, feature| layout(axes, outer, feature).ok_or_else(|| malformed(KEY));
     let (input, kernel, output) = (layout(input, "b", "f")?, layout(kernel, "o", "i")?, layout(output, "b", "f")?);
     let lists = [
-        Vec::new(),
         attributes.integers("stride|window_strides")?,
         attributes.integers("lhs_dilate|lhs_dilation")?,
         attributes.integers("rhs_dilate|rhs_dilation")?,
     ];
-    let mut window = slides(input.spatial.len(), lists, site.list(b, 2, "pad|padding")?)?;
+    let mut window = slides(input.spatial.len(), &[], lists, site.list(b, 2, "pad|padding")?)?;
     for (slide, reversed) in window.iter_mut().zip(attributes.integers::<u8>("reverse|window_reversal")?) {
         slide.reversed = reversed != 0;
     }

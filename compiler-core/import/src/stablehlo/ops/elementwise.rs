@@ -3,9 +3,10 @@
 use davit_ir::scalar::Comparison::{self, Eq, Ge, Gt, Le, Lt, Ne};
 use davit_ir::scalar::ScalarOp::{self, *};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure};
 
 use super::Site;
+use super::division::selected;
 use crate::decompose::formula::{Expr, float_formula, formula};
 use crate::decompose::{bits, elementary, special};
 use crate::stablehlo::syntax::malformed;
@@ -79,7 +80,10 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Value>> 
         "compare" => compare(b, site, site.exactly()?),
         "select" => {
             let [flag, x, y] = site.exactly()?;
-            spread(b, flag, x).and_then(|flag| b.apply(Select, &[flag, x, y]))
+            match selected(b, [flag, x, y])? {
+                Some(size) => formula(b, [y], |[y]| y.like(size)),
+                None => spread(b, flag, x).and_then(|flag| b.apply(Select, &[flag, x, y])),
+            }
         }
         "clamp" => {
             let [low, x, high] = site.exactly()?;
@@ -157,12 +161,10 @@ pub fn broadcast_operands(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let given: Vec<usize> = site.attributes.integers("broadcast_dimensions")?;
     let axes_of =
         |own: usize| if own < rank && own == given.len() { given.clone() } else { (rank - own..rank).collect() };
-    let mut shape = vec![1; rank];
+    let mut shape = vec![Size::ONE; rank];
     for &x in site.operands {
-        for (axis, &extent) in axes_of(b.ty(x).rank()).into_iter().zip(&b.ty(x).shape) {
-            if extent != 1 && axis < rank {
-                shape[axis] = extent;
-            }
+        for (axis, extent) in axes_of(b.ty(x).rank()).into_iter().zip(b.shape(x)).filter(|&(axis, _)| axis < rank) {
+            shape[axis] = b.broadcast_extent(shape[axis], extent)?;
         }
     }
     site.operands.iter().map(|&x| b.broadcast(x, &axes_of(b.ty(x).rank()), &shape)).collect()

@@ -1,7 +1,7 @@
 //! Gathers and dynamic slices, and the dimension numbers that scatters share with them.
 
-use davit_ir::Result;
 use davit_ir::tensor::{Builder, Value};
+use davit_ir::{Result, Size};
 
 use super::Site;
 use crate::decompose::indexing::{Indexing, dynamic_slice, dynamic_update_slice, gather, take};
@@ -11,11 +11,12 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Value>> 
     let result = match name {
         "gather" | "dynamic_gather" => {
             let (&[x, indices], _) = site.leading()?;
-            gather(b, x, indices, &indexing(site.attributes)?, &site.list(b, 2, "slice_sizes")?)
+            let (indexing, sizes) = (indexing(site.attributes)?, site.counts(b, 2, "slice_sizes")?);
+            gather(b, x, indices, &indexing, &sizes)
         }
         "dynamic_slice" => {
             let (&[x], starts) = site.leading()?;
-            dynamic_slice(b, x, starts, &site.attributes.integers("sizes|slice_sizes")?)
+            dynamic_slice(b, x, starts, &Size::all(&site.attributes.integers("sizes|slice_sizes")?))
         }
         "dynamic_update_slice" => {
             let (&[x, update], starts) = site.leading()?;

@@ -1,8 +1,10 @@
 //! Builds each op that has no control flow. A family's `build` gives `None` for an op that is not its own.
 
+mod assertion;
 mod complex;
 mod constant;
 mod contraction;
+mod division;
 mod elementwise;
 mod indexing;
 mod narrow;
@@ -13,11 +15,12 @@ mod shape;
 
 use davit_ir::scalar::Lambda;
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::text::{list, unescape};
-use davit_ir::{DType, Diagnostic, Element, Result, Sources, TensorType, ensure};
 
-use super::syntax::{Attributes, Module, Operation, narrow};
+use davit_ir::{DType, Diagnostic, Element, Result, Size, Sources, TensorType, ensure};
+
+use super::syntax::{Attributes, Module, Operation, long_name};
 use crate::declared::Declared;
+use crate::extents::fixed;
 
 /// Where an op finds the functions and the data that it names.
 #[derive(Clone, Copy)]
@@ -90,7 +93,7 @@ pub const IDENTITIES: [&str; 12] = [
 pub fn build(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     match site.name {
         name if IDENTITIES.contains(&name) => return Ok(site.operands.to_vec()),
-        "shape_assertion" => return shape_assertion(b, site).map(|()| Vec::new()),
+        "shape_assertion" => return assertion::require(b, site).map(|()| Vec::new()),
         "stablehlo.constant" | "chlo.constant" | "arith.constant" => return constant::build(b, site),
         _ => {}
     }
@@ -141,23 +144,18 @@ fn refusal(site: &Site) -> Diagnostic {
     error
 }
 
-/// JAX's check that the input shapes fit a polymorphic signature. Its message has `{n}` for each later operand.
-fn shape_assertion(b: &Builder, site: &Site) -> Result<()> {
-    let (&[holds], details) = site.leading()?;
-    if site.known::<i64>(b, holds, "the condition")? == [1] {
-        return Ok(());
-    }
-    let mut message = unescape(site.attributes.word("error_message").unwrap_or("the input shapes are not allowed"));
-    for (number, &detail) in details.iter().enumerate().take(32) {
-        let values = site.known::<i64>(b, detail, "the message")?;
-        message = message.replacen(&format!("{{{number}}}"), &list(values), 4);
-    }
-    Err(Diagnostic::invalid(message))
-}
-
 pub fn static_type(declared: &Declared) -> Result<TensorType> {
     let unknown = || Diagnostic::unsupported(format!("the shape of its result, {declared}, cannot be inferred"));
-    Ok(TensorType { dtype: declared.dtype(), shape: declared.shape().ok_or_else(unknown)? })
+    Ok(TensorType { dtype: declared.dtype(), shape: Size::all(&declared.shape().ok_or_else(unknown)?) })
+}
+
+/// Requires that no size is negative, and gives them in a form in which that can be proved.
+fn nonnegative(b: &mut Builder, sizes: Vec<Size>, role: &str) -> Result<Vec<Size>> {
+    let check = |size: Size| {
+        ensure!(!size.is_below(0), "{size} is out of range in `{role}`");
+        b.require_at_most(0, size, &format!("there is a negative number in `{role}`")).map(|()| b.known(size.max(0)))
+    };
+    sizes.into_iter().map(check).collect()
 }
 
 impl Site<'_> {
@@ -201,21 +199,34 @@ impl Site<'_> {
         static_type(self.result()?)
     }
 
-    /// The integers in an operand that decides a shape, and so must be known by now.
-    fn known<T: TryFrom<i64>>(&self, b: &Builder, operand: Value, role: &str) -> Result<Vec<T>> {
+    /// The integers in an operand that decides a shape, and so must follow from the shapes of the inputs.
+    fn sizes(&self, b: &Builder, operand: Value, role: &str) -> Result<Vec<Size>> {
         ensure!(!b.dtype(operand).is_float(), "{role} cannot be {}", b.ty(operand));
-        let elements = b.elements(operand).ok_or_else(|| {
-            Diagnostic::unsupported(format!("{role} depends on data, and must be known when compiling"))
-        })?;
-        narrow(&elements.iter().map(|element| element.to_int().min(i64::MAX.into()) as i64).collect::<Vec<_>>(), role)
+        b.sizes(operand)
+            .ok_or_else(|| Diagnostic::unsupported(format!("{role} depends on data, and must be known when compiling")))
+    }
+
+    /// Those in an operand that is a shape.
+    fn extents(&self, b: &mut Builder, operand: Value, role: &str) -> Result<Vec<Size>> {
+        self.sizes(b, operand, role).and_then(|sizes| nonnegative(b, sizes, role))
     }
 
     /// The list that a `dynamic_` op takes as operand `position`, and its static twin as the attribute `key`.
-    fn list<T: TryFrom<i64>>(&self, b: &Builder, position: usize, key: &str) -> Result<Vec<T>> {
+    fn list(&self, b: &Builder, position: usize, key: &str) -> Result<Vec<Size>> {
         match self.operands.get(position) {
-            Some(&operand) => self.known(b, operand, key.rsplit('|').next().unwrap_or(key)),
+            Some(&operand) => self.sizes(b, operand, long_name(key)),
             None => self.attributes.integers(key),
         }
+    }
+
+    /// A [list](Site::list) of extents or positions.
+    fn counts(&self, b: &mut Builder, position: usize, key: &str) -> Result<Vec<Size>> {
+        self.list(b, position, key).and_then(|sizes| nonnegative(b, sizes, long_name(key)))
+    }
+
+    /// A [list](Site::list) of strides or the like, which must be the same in every call.
+    fn numbers(&self, b: &mut Builder, position: usize, key: &str) -> Result<Vec<u64>> {
+        self.counts(b, position, key)?.into_iter().map(|size| fixed(size, &format!("`{}`", long_name(key)))).collect()
     }
 
     /// An axis that counts from the end if it is negative.

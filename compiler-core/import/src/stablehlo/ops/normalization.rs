@@ -3,7 +3,7 @@
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, ensure};
+use davit_ir::{DType, Result, Size, ensure};
 
 use super::Site;
 use crate::decompose::arrays::widened;
@@ -24,7 +24,7 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
 }
 
 struct Batch {
-    shape: Vec<u64>,
+    shape: Vec<Size>,
     /// The feature axis.
     axis: usize,
     epsilon: f64,
@@ -52,8 +52,8 @@ impl Batch {
     }
 
     /// The number of elements that each feature has.
-    fn count(&self) -> f64 {
-        (volume(&self.shape) / self.shape[self.axis].max(1)) as f64
+    fn count(&self) -> Size {
+        volume(&self.shape[..self.axis]) * volume(&self.shape[self.axis + 1..])
     }
 
     fn mean(&self, b: &mut Builder, x: Value) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::list;
-use davit_ir::{Result, ensure};
+use davit_ir::{Result, Size, TensorType, ensure};
 
 use super::{Site, static_type};
 use crate::decompose::arrays::each;
@@ -43,11 +43,14 @@ fn fft(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
         _ => return Err(malformed(KEY)),
     };
     let ([x], lengths) = (site.tensors()?, site.attributes.integers::<u64>("length|fft_length")?);
-    let (shape, mut x) = (b.shape(x[0]), x.to_vec());
+    let mut shape = b.shape(x[0]);
     let whole = lengths.len().saturating_sub(usize::from(inverse && is_real));
     let first = shape.len().saturating_sub(lengths.len());
-    let fits = (1..=shape.len()).contains(&lengths.len()) && shape[first..].starts_with(&lengths[..whole]);
+    let fits = (1..=shape.len()).contains(&lengths.len())
+        && b.may_equal(&shape[first..][..whole], &Size::all(&lengths[..whole]));
     ensure!(fits, "the lengths [{}] are not those of its last axes", list(&lengths));
+    shape.splice(first..first + whole, Size::all(&lengths[..whole]));
+    let mut x = each(b, x, |b, x| b.conform(x, &shape, "an extent and the transform's length"))?;
     let (last, length) = (shape.len() - 1, lengths[lengths.len() - 1]);
     if !(inverse && is_real) {
         x = transform(b, &x, last, inverse)?;
@@ -70,9 +73,9 @@ fn random_bits(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     };
     let (&[state], shape) = site.leading()?;
     ensure!(site.declared.len() == 2, "the number of results must be 2");
-    let mut output = site.declared[1].clone();
-    if let [shape] = *shape {
-        output.extents = Some(site.known(b, shape, "the shape")?.into_iter().map(Some).collect());
-    }
-    generate(b, generator, state, &static_type(&output)?)
+    let ty = match *shape {
+        [shape] => TensorType { dtype: site.declared[1].dtype(), shape: site.extents(b, shape, "the shape")? },
+        _ => static_type(&site.declared[1])?,
+    };
+    generate(b, generator, state, &ty)
 }

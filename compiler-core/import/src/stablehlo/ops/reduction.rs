@@ -2,7 +2,7 @@
 
 use davit_ir::scalar::{Lambda, Term};
 use davit_ir::tensor::{Builder, Op, Padding, Value};
-use davit_ir::{DType, Diagnostic, Result, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 use super::elementwise::primitive;
 use super::indexing::indexing;
@@ -28,13 +28,14 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
             let combiner = combiner(b, site)?;
             let data = site.operands.len().saturating_sub(if name == "reduce_window" { 0 } else { 5 });
             let (inputs, inits) = halves(b, &site.operands[..data], &combiner)?;
-            reduce_window(b, &inputs, &inits, &window(b, site, data)?, combiner)
+            let slides = window(b, site, data)?;
+            reduce_window(b, &inputs, &inits, &slides, combiner)
         }
         "select_and_scatter" => {
             let ([x, source, init], [keeps, combiner]) = (site.exactly()?, lambdas(site)?);
             let (source, init) = halves(b, &[source, init], combiner)?;
-            select_and_scatter(b, [x, source[0], init[0]], &window(b, site, 3)?, keeps, combiner.clone())
-                .map(|x| vec![x])
+            let slides = window(b, site, 3)?;
+            select_and_scatter(b, [x, source[0], init[0]], &slides, keeps, combiner.clone()).map(|x| vec![x])
         }
         "scatter" => {
             let (combiner, mut operands) = (combiner(b, site)?, site.operands.to_vec());
@@ -60,7 +61,7 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
         }
         "top_k" | "topk" | "dynamic_top_k" => {
             let (&[x], _) = site.leading()?;
-            let k: Vec<u64> = site.list(b, 1, "k")?;
+            let k = site.counts(b, 1, "k")?;
             ensure!(k.len() == 1 && site.attributes.word("largest") != Some("false"), "it must take the `k` largest");
             top_k(b, x, k[0])
         }
@@ -122,25 +123,23 @@ fn deinterleaved(mut lambda: Lambda, site: &Site) -> Result<Lambda> {
 }
 
 /// The window over the first operand. A dynamic op gives it as operands, from position `first` on.
-fn window(b: &Builder, site: &Site, first: usize) -> Result<Vec<Slide>> {
-    let list = |offset: usize, key| site.list(b, first + offset, key);
-    let lists = [
-        list(0, "window_dimensions")?,
-        list(1, "window_strides")?,
-        list(2, "base_dilations")?,
-        list(3, "window_dilations")?,
-    ];
-    slides(b.ty(site.operands[0]).rank(), lists, site.list(b, first + 4, "padding")?)
+fn window(b: &mut Builder, site: &Site, first: usize) -> Result<Vec<Slide>> {
+    let sizes = site.counts(b, first, "window_dimensions")?;
+    let mut list = |offset: usize, key| site.numbers(b, first + offset, key);
+    let lists = [list(1, "window_strides")?, list(2, "base_dilations")?, list(3, "window_dilations")?];
+    slides(b.ty(site.operands[0]).rank(), &sizes, lists, site.list(b, first + 4, "padding")?)
 }
 
 /// Joins lists of sizes, strides, the operand's dilations and the window's, and pairs of edges. An empty list is
 /// the default.
-pub fn slides(rank: usize, lists: [Vec<u64>; 4], edges: Vec<i64>) -> Result<Vec<Slide>> {
-    let fits = lists.iter().all(|list| [0, rank].contains(&list.len())) && [0, 2 * rank].contains(&edges.len());
+pub fn slides(rank: usize, sizes: &[Size], lists: [Vec<u64>; 3], edges: Vec<Size>) -> Result<Vec<Slide>> {
+    let fits = lists.iter().map(Vec::len).chain([sizes.len()]).all(|length| [0, rank].contains(&length))
+        && [0, 2 * rank].contains(&edges.len());
     ensure!(fits, "the window's attributes must each cover {rank} axes");
     let slide = |axis: usize| {
-        let [size, stride, spread, dilation] = lists.each_ref().map(|list| list.get(axis).copied().unwrap_or(1));
-        let [low, high] = [0, 1].map(|side| edges.get(2 * axis + side).copied().unwrap_or(0));
+        let size = sizes.get(axis).copied().unwrap_or(Size::ONE);
+        let [stride, spread, dilation] = lists.each_ref().map(|list| list.get(axis).copied().unwrap_or(1));
+        let [low, high] = [0, 1].map(|side| edges.get(2 * axis + side).copied().unwrap_or_default());
         ensure!(spread > 0, "dilations must be positive");
         Ok(Slide { size, stride, dilation, reversed: false, padding: Padding { low, high, interior: spread - 1 } })
     };

@@ -1,10 +1,11 @@
-//! Ops that rearrange elements. A `dynamic_` op is its static twin, once its shape operands have been folded.
+//! Ops that rearrange elements. A `dynamic_` op is its static twin, with the sizes that its shape operands hold.
 
-use davit_ir::scalar::{Scalar, ScalarOp};
+use davit_ir::scalar::ScalarOp;
 use davit_ir::tensor::{Builder, Op, Padding, Value};
-use davit_ir::{DType, Diagnostic, Result, TensorType, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
 
 use super::Site;
+use crate::decompose::arrays::stack;
 use crate::decompose::indexing::dynamic_slice;
 use crate::stablehlo::syntax::{malformed, narrow};
 
@@ -12,11 +13,11 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Value>> 
     let attributes = site.attributes;
     let only = || site.exactly().map(|[x]| x);
     let with_shape =
-        |b: &Builder| site.exactly().and_then(|[x, shape]| Ok((x, site.known::<u64>(b, shape, "the shape")?)));
+        |b: &mut Builder| site.exactly().and_then(|[x, shape]| Ok((x, site.extents(b, shape, "the shape")?)));
     let result = match name {
         "iota" => b.iota(site.result_type()?, attributes.integer("dim|iota_dimension")?),
         "dynamic_iota" => {
-            let ty = TensorType { dtype: site.result_dtype()?, shape: site.known(b, only()?, "the shape")? };
+            let ty = TensorType { dtype: site.result_dtype()?, shape: site.extents(b, only()?, "the shape")? };
             b.iota(ty, attributes.integer("dim|iota_dimension")?)
         }
         "broadcast_in_dim" => {
@@ -27,7 +28,7 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Value>> 
             b.broadcast(x, &attributes.integers("dims|broadcast_dimensions")?, &shape)
         }
         "broadcast" => {
-            let (x, sizes) = (only()?, attributes.integers::<u64>("sizes|broadcast_sizes")?);
+            let (x, sizes) = (only()?, Size::all(&attributes.integers("sizes|broadcast_sizes")?));
             let shape = [&sizes[..], &b.ty(x).shape].concat();
             b.broadcast(x, &(sizes.len()..shape.len()).collect::<Vec<_>>(), &shape)
         }
@@ -36,32 +37,33 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Value>> 
         "transpose" => b.transpose(only()?, &attributes.integers("dims|permutation")?),
         "reverse" => b.reverse(only()?, &attributes.integers("dims|dimensions")?),
         "concatenate" => b.concat(site.operands, attributes.integer("dim|dimension")?),
-        "slice" => b.slice(only()?, &ranges(b, site)?),
+        "slice" => ranges(b, site).and_then(|ranges| b.slice(only()?, &ranges)),
         "real_dynamic_slice" => real_dynamic_slice(b, site),
         "pad" | "dynamic_pad" => pad(b, site),
         "get_dimension_size" => {
             let axis: usize = attributes.integer("dim|dimension")?;
-            let extent = b.ty(only()?).shape.get(axis).and_then(|&extent| i32::try_from(extent).ok());
+            let extent = b.ty(only()?).shape.get(axis).copied().filter(|extent| extent.range().0 <= i32::MAX.into());
             let extent =
                 extent.ok_or_else(|| Diagnostic::invalid(format!("axis {axis} is missing, or too long for an i32")))?;
-            b.splat(Scalar::int(DType::I32, extent.into()), &[])
+            b.size(extent, DType::I32)
         }
         _ => return Ok(None),
     };
     result.map(Some)
 }
 
-fn ranges(b: &Builder, site: &Site) -> Result<Vec<(u64, u64, u64)>> {
+fn ranges(b: &mut Builder, site: &Site) -> Result<Vec<(Size, Size, u64)>> {
     if let Some(ranges) = site.attributes.get("ranges") {
-        let ranges =
-            ranges.as_list().iter().map(|range| match narrow(&range.integers().unwrap_or_default(), "ranges")?[..] {
-                [start, end] => Ok((start, end, 1)),
-                [start, end, step] => Ok((start, end, step)),
+        let ranges = ranges.as_list().iter().map(|range| {
+            match narrow::<u64>(&range.integers().unwrap_or_default(), "ranges")?[..] {
+                [start, end] => Ok((start.into(), end.into(), 1)),
+                [start, end, step] => Ok((start.into(), end.into(), step)),
                 _ => Err(malformed("ranges")),
-            });
+            }
+        });
         return ranges.collect();
     }
-    zip3(site.list(b, 1, "start_indices")?, site.list(b, 2, "limit_indices")?, site.list(b, 3, "strides")?)
+    zip3(site.list(b, 1, "start_indices")?, site.list(b, 2, "limit_indices")?, site.numbers(b, 3, "strides")?)
 }
 
 fn zip3<A, B, C>(a: Vec<A>, b: Vec<B>, c: Vec<C>) -> Result<Vec<(A, B, C)>> {
@@ -70,27 +72,48 @@ fn zip3<A, B, C>(a: Vec<A>, b: Vec<B>, c: Vec<C>) -> Result<Vec<(A, B, C)>> {
 }
 
 fn pad(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (&[x, fill], _) = site.leading()?;
+    let (&[mut x, fill], _) = site.leading()?;
     let (low, high) = (site.list(b, 2, "low|edge_padding_low")?, site.list(b, 3, "high|edge_padding_high")?);
-    let padding = zip3(low, high, site.list(b, 4, "interior|interior_padding")?)?;
-    b.pad(x, fill, padding.into_iter().map(|(low, high, interior)| Padding { low, high, interior }).collect())
+    let mut padding = Vec::new();
+    for (axis, (low, mut high, gap)) in
+        zip3(low, high, site.counts(b, 4, "interior|interior_padding")?)?.into_iter().enumerate()
+    {
+        if gap.is_open() && axis < b.ty(x).rank() {
+            // The gap after the last element is taken off again.
+            high -= gap * b.ty(x).shape[axis].min(1);
+            x = with_gaps(b, x, fill, axis, gap)?;
+        }
+        padding.push(Padding { low, high, interior: gap.fixed().unwrap_or(0) });
+    }
+    b.pad(x, fill, padding)
+}
+
+/// Puts `gap` copies of `fill` after each slice along `axis`.
+fn with_gaps(b: &mut Builder, x: Value, fill: Value, axis: usize, gap: Size) -> Result<Value> {
+    let (mut shape, column) = (b.shape(x), stack(b, &[x], axis + 1)?);
+    let mut padding = vec![Padding::default(); shape.len() + 1];
+    padding[axis + 1].high = gap;
+    shape[axis] *= gap + 1;
+    b.pad(column, fill, padding).and_then(|rows| b.reshape(rows, &shape))
 }
 
 /// JAX writes a `dynamic_slice` of polymorphic size as this op, with limits that are the starts plus the sizes.
 fn real_dynamic_slice(b: &mut Builder, site: &Site) -> Result<Value> {
-    let [x, starts, limits, strides] = site.exactly()?;
+    let [x, starts, limits, _] = site.exactly()?;
     let sizes = match b.maker(limits).map(|node| (&node.op, &node.operands[..])) {
-        _ if b.elements(starts).is_some() => None,
+        _ if b.sizes(starts).is_some() => None,
+        // Sizes that are all zero leave no sum behind.
+        _ if limits == starts => Some(b.splat_like(starts, 0.0)?),
         Some((Op::Elementwise(ScalarOp::Add), &[base, sizes] | &[sizes, base])) if base == starts => Some(sizes),
         _ => None,
     };
     match sizes {
-        Some(sizes) if site.known::<u64>(b, strides, "strides")?.iter().all(|&stride| stride == 1) => {
-            let sizes: Vec<u64> = site.known(b, sizes, "the size")?;
+        Some(sizes) if site.numbers(b, 3, "strides")?.iter().all(|&stride| stride == 1) => {
+            let sizes = site.extents(b, sizes, "the size")?;
             let start = |n| b.slice_axis(starts, 0, n, n + 1).and_then(|start| b.reshape(start, &[]));
             let starts = (0..sizes.len() as u64).map(start).collect::<Result<Vec<_>>>()?;
             dynamic_slice(b, x, &starts, &sizes)
         }
-        _ => b.slice(x, &ranges(b, site)?),
+        _ => ranges(b, site).and_then(|ranges| b.slice(x, &ranges)),
     }
 }

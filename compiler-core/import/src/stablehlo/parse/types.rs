@@ -2,7 +2,7 @@
 
 use davit_ir::tensor::check_size;
 use davit_ir::text::Parser;
-use davit_ir::{DType, Diagnostic, Element, Location, ModelType, Result};
+use davit_ir::{DType, Diagnostic, Element, Location, ModelType, Result, Size};
 
 use super::ModuleParser;
 use crate::declared::Declared;
@@ -66,7 +66,7 @@ impl ModuleParser<'_> {
             self.text.expect("x")?;
         }
         let least: Vec<u64> = extents.iter().map(|extent| extent.unwrap_or(1)).collect();
-        check_size(&least).map_err(|error| error.at(start.location()))?;
+        check_size(&Size::all(&least)).map_err(|error| error.at(start.location()))?;
         let element = self.element_type()?;
         if self.text.eat(",") {
             self.attribute(false)?;

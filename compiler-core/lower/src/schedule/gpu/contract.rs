@@ -4,6 +4,7 @@
 //! loads, and then multiply from there into registers. The epilogue runs on those registers. A convolution is the
 //! same kernel, since its windows are only a matter of the left side's index.
 
+use davit_ir::Size;
 use davit_ir::flow::{Access, Array, Contraction, Expr, ExprId, Memory, Panels, Stage};
 use davit_ir::index::{Index, axes, delinearize, linearize};
 use davit_ir::kernel::{Builder, Statement, Value};
@@ -12,7 +13,7 @@ use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::types::volume;
 
 use super::multiply::{Multiplier, Shape};
-use super::team::{clamped, is_below, when_below};
+use super::team::{clamped, expected, is_below, when_below};
 use super::{Context, runs_along};
 use crate::legalize;
 use crate::schedule::loops::Span;
@@ -23,33 +24,39 @@ use crate::schedule::sums::{self, Totals};
 const PLAIN_DEPTH: u64 = 8192;
 
 /// Gives the counts of workgroups, and of threads in each.
-pub fn emit(b: &mut Builder, cx: &mut Context, gpu: &Gpu, stage: &Stage, contraction: &Contraction) -> (u64, u64) {
+pub fn emit(b: &mut Builder, cx: &mut Context, gpu: &Gpu, stage: &Stage, contraction: &Contraction) -> (Size, u64) {
     let (stage, sides) = &with_sides(stage, contraction);
     let (rank, depth) = (stage.extents.len(), volume(&stage.depth));
     let extents = [stage.extents[rank - 2], stage.extents[rank - 1]];
     let dtypes = stage.dtypes(|memory| cx.element(memory)).expect("stages are typed");
-    let shape = Shape::new(gpu, extents, depth, sides.map(|side| dtypes[side.index()]), contraction.dtype);
+    let shape = Shape::new(
+        gpu,
+        extents.map(|extent| expected(extent, 16)),
+        expected(depth, 16),
+        sides.map(|side| dtypes[side.index()]),
+        contraction.dtype,
+    );
 
     let counts = [&stage.extents[..rank - 2], &[0, 1].map(|side| extents[side].div_ceil(shape.block[side]))].concat();
     let mut origin = delinearize(&b.tile_number(volume(&counts)), &counts);
     (0..2).for_each(|side| origin[rank - 2 + side] = origin[rank - 2 + side].clone() * shape.block[side] as i64);
-    let slabs = [0, 1].map(|side| cx.local(b, Array { dtype: shape.staged, len: shape.len(side) }, Index::default()));
+    let slabs = [0, 1].map(|side| cx.local(b, Array::new(shape.staged, shape.len(side)), Index::default()));
     let (thread, body) = (b.thread_number(shape.threads), Body::new(b, cx, stage));
     let block = Block { body: &body, shape: &shape, thread: &thread, origin };
 
     let multiplier = Multiplier::new(b, &shape, &thread, contraction.dtype);
-    let mut add_slab = |b: &mut Builder, slab: Index, _, totals: &Totals| {
+    let mut add_slab = |b: &mut Builder, slab: Span, totals: &Totals| {
         // All loads come first, so that they are in flight together.
-        let fetched = [0, 1].map(|side| block.fetch(b, side, sides[side], &(slab.clone() * shape.slab as i64)));
+        let fetched = [0, 1].map(|side| block.fetch(b, side, sides[side], &(slab.start.clone() * shape.slab as i64)));
         fetched.into_iter().enumerate().for_each(|(side, values)| block.deposit(b, side, slabs[side], values));
         b.push(Statement::Barrier);
         multiplier.multiply(b, cx, slabs, totals.parts);
         b.push(Statement::Barrier);
     };
     let (all, totals) = (Span::whole(depth.div_ceil(shape.slab)), &Totals { parts: &multiplier.sums, before: &[] });
-    match contraction.dtype.is_float() && depth > PLAIN_DEPTH {
+    match contraction.dtype.is_float() && !depth.is_at_most(PLAIN_DEPTH) {
         true => sums::strip(b, all, [1, 1], totals, &mut add_slab),
-        false => all.strip(b, 1, &mut |b, slab, size| add_slab(b, slab, size, totals)),
+        false => all.strip(b, 1, &mut |b, slab| add_slab(b, slab, totals)),
     }
     for (place, sum) in multiplier.sums(b) {
         block.finish(b, place, sum);
@@ -65,7 +72,7 @@ fn with_sides(stage: &Stage, Contraction { lhs, rhs, .. }: &Contraction) -> (Sta
         Panels::Packed { start, width } => {
             let (own, rank) = (axes(&stage.space()), stage.extents.len());
             let (column, step) = (&own[rank - 1], linearize(&own[rank..], &stage.depth));
-            let row = column.quotient(*width) * volume(&stage.depth) as i64 + step;
+            let row = column.quotient(*width) * volume(&stage.depth) + step;
             let index = start.index.clone() + row * *width as i64 + column.remainder(*width);
             stage.push(Expr::Load(Access { index, ..*start }))
         }

@@ -4,6 +4,7 @@
 //! several threads each fold a share, and their partial results meet in workgroup memory. Neighbours in a
 //! subgroup first combine theirs directly, which saves a barrier.
 
+use davit_ir::Size;
 use davit_ir::flow::{Array, Fold, Kind, Memory, Stage};
 use davit_ir::hal::LARGEST_SUBGROUP;
 use davit_ir::index::{Index, delinearize};
@@ -26,12 +27,13 @@ const RADIX: u64 = 8;
 /// The stage's combiner, if it is a fold that threads may share.
 pub fn shared_op(stage: &Stage) -> Option<ScalarOp> {
     let (Kind::Reduce(fold) | Kind::Scan(fold)) = &stage.kind else { return None };
-    fold.combiner.associative_op().filter(|_| volume(&stage.depth) >= SHARED_DEPTH)
+    fold.combiner.associative_op().filter(|_| volume(&stage.depth).typical() >= SHARED_DEPTH)
 }
 
 pub fn emit(b: &mut Builder, cx: &mut Context, team: &Team, stage: &Stage, fold: &Fold) {
     let (points, depth, scans) = (own_points(stage), volume(&stage.depth), matches!(stage.kind, Kind::Scan(_)));
-    let width = (team.layout.size / points.next_power_of_two()).min(depth.next_power_of_two() / 2);
+    let width = points.fixed().map_or(0, |points| team.layout.size / points.next_power_of_two());
+    let width = width.min(depth.typical().next_power_of_two() / 2);
     if shared_op(stage).is_none() || width < 2 {
         let body = Body::new(b, cx, stage);
         return team.each_point(b, stage, |b, point| {
@@ -46,7 +48,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, team: &Team, stage: &Stage, fold:
     }
 
     let threads = team.layout.teams * team.layout.size;
-    let partials = cx.local(b, Array { dtype: fold.combiner.params[0], len: threads }, Index::default());
+    let partials = cx.local(b, Array::new(fold.combiner.params[0], threads), Index::default());
     let (position, rank) = (team.member.quotient(width), team.member.remainder(width));
     let flags = [team.live, is_below(b, &position, points)];
     let active = b.apply(ScalarOp::And, &flags);
@@ -56,7 +58,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, team: &Team, stage: &Stage, fold:
     // A scan's shares must be in order. A reduction's are interleaved, so that its loads are coalesced.
     let steps = depth.div_ceil(width);
     let share = match scans {
-        true => Share { first: rank.clone() * steps as i64, stride: 1, steps },
+        true => Share { first: rank.clone() * steps, stride: 1, steps },
         false => Share { first: rank.clone(), stride: width, steps },
     };
     let partial = folder.accumulator(b);
@@ -82,7 +84,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, team: &Team, stage: &Stage, fold:
 struct Share {
     first: Index,
     stride: u64,
-    steps: u64,
+    steps: Size,
 }
 
 /// The fold at one parallel point.
@@ -120,14 +122,14 @@ impl Folder<'_> {
 
     /// Folds a share into `totals`, doing the stage's stores after each step if `stores`.
     fn walk(&self, b: &mut Builder, share: &Share, totals: &[Variable], stores: bool) {
-        let mut visit = |b: &mut Builder, step: Index, _, totals: &Totals| {
-            let position = share.first.clone() + step * share.stride as i64;
+        let mut visit = |b: &mut Builder, step: Span, totals: &Totals| {
+            let position = share.first.clone() + step.start * share.stride as i64;
             when_below(b, &position, volume(&self.body.stage.depth), |b, at| self.step(b, &at, totals, stores));
         };
         let (steps, totals) = (Span::whole(share.steps), &Totals { parts: totals, before: &[] });
         match sums::is_float_sum(self.fold) {
             true => sums::strip(b, steps, [1, 1], totals, &mut visit),
-            false => steps.strip(b, 1, &mut |b, step, size| visit(b, step, size, totals)),
+            false => steps.strip(b, 1, &mut |b, step| visit(b, step, totals)),
         }
     }
 

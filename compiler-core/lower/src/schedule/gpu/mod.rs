@@ -12,12 +12,12 @@ mod team;
 
 use std::collections::BTreeSet;
 
-use davit_ir::DType;
 use davit_ir::flow::{Array, Dispatch, Expr, ExprId, Kind, Memory, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Kernel, Statement};
 use davit_ir::machine::{Gpu, Machine};
 use davit_ir::types::volume;
+use davit_ir::{DType, Size};
 pub use sort::provide_workspace;
 use team::{Layout, Team};
 
@@ -26,6 +26,7 @@ use super::scope::Body;
 use super::{Context, name, scatter};
 use crate::graph::axis;
 use crate::legalize::storage;
+use crate::limits::GPU_COUNT;
 
 pub fn schedule(dispatch: &Dispatch, machine: &Machine, gpu: &Gpu) -> Kernel {
     // A GPU's registers have 32 bits, so wider indices cost double.
@@ -45,8 +46,9 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine, gpu: &Gpu) -> Kernel {
 /// Whether these stages can be one dispatch, if each grid point has this many bytes of locals.
 pub fn can_share_workgroup<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Stage>, local_bytes: u64) -> bool {
     let stages: Vec<&Stage> = stages.collect();
+    let is_open = stages.iter().any(|stage| stage.points().is_open());
     let loner = |stage: &&Stage| matches!(stage.kind, Kind::Contract(_) | Kind::Sort { .. });
-    let bindable = gpu.shader.is_none_or(|shader| least_bindings(&stages) <= shader.bindings);
+    let bindable = gpu.shader.is_none_or(|shader| least_bindings(&stages) + u64::from(is_open) <= shader.bindings);
     !stages.iter().any(loner) && bindable && local_bytes <= team::room(gpu, stages.into_iter())
 }
 
@@ -58,7 +60,7 @@ fn least_bindings(stages: &[&Stage]) -> u64 {
 }
 
 /// Gives the counts of workgroups, and of threads in each.
-fn emit_stages(b: &mut Builder, cx: &mut Context, gpu: &Gpu, dispatch: &Dispatch) -> (u64, u64) {
+fn emit_stages(b: &mut Builder, cx: &mut Context, gpu: &Gpu, dispatch: &Dispatch) -> (Size, u64) {
     let layout = Layout::of(dispatch, gpu);
     let team = Team::new(b, layout, &dispatch.grid);
     dispatch.locals.iter().for_each(|&array| _ = team.local(b, cx, array));
@@ -86,15 +88,17 @@ fn emit_stages(b: &mut Builder, cx: &mut Context, gpu: &Gpu, dispatch: &Dispatch
 
 /// Whether every index fits an `I32`, with room to be rounded up to whole tiles.
 fn is_small(dispatch: &Dispatch) -> bool {
-    const LIMIT: u64 = 1 << 30;
-    let fits = |index: &Index| (index.clone() + LIMIT as i64).is_within(2 * LIMIT);
-    let small = |stage: &Stage| volume(&stage.extents).max(volume(&stage.depth)) < LIMIT && stage.indices().all(fits);
-    dispatch.bindings.iter().all(|array| array.len < LIMIT) && dispatch.stages.iter().all(small)
+    // Each call checks the open ones.
+    let fits = |size: Size| size.is_open() || size.typical() < GPU_COUNT;
+    let within = |index: &Index| fits(index.range().0) && fits(index.range().1);
+    let small =
+        |stage: &Stage| fits(volume(&stage.extents)) && fits(volume(&stage.depth)) && stage.indices().all(within);
+    dispatch.bindings.iter().all(|array| fits(array.len)) && dispatch.stages.iter().all(small)
 }
 
 /// Whether one of `roots` loads neighbouring elements at neighbouring points of an axis.
 fn runs_along(stage: &Stage, roots: &[ExprId], number: usize) -> bool {
     let used = stage.exprs.iter().zip(stage.needed_by(roots)).filter(|&(_, needed)| needed);
     used.filter(|(expr, _)| matches!(expr, Expr::Load(_)))
-        .any(|(expr, _)| expr.index().is_some_and(|index| index.stride(axis(number)) == Some(1)))
+        .any(|(expr, _)| expr.index().is_some_and(|index| index.stride(axis(number)) == Some(Size::ONE)))
 }

@@ -92,7 +92,7 @@ impl<'a> Multiplier<'a> {
             None => (1, 1, rows, columns),
         };
         let reach = shape.units.map(|units| units * side);
-        let at = delinearize(&thread.quotient(worker), &[0, 1].map(|n| shape.block[n] / reach[n]));
+        let at = delinearize(&thread.quotient(worker), &[0, 1].map(|n| (shape.block[n] / reach[n]).into()));
         let zero = b.constant(Scalar::zero(dtype));
         let zero = b.splat(zero, lanes);
         Multiplier {

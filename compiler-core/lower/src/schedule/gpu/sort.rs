@@ -4,7 +4,6 @@
 //! even a comparator that is not an order gives a permutation. Every comparison puts the lesser element first, so a
 //! row of any length behaves as if padded with the greatest.
 
-use davit_ir::DType;
 use davit_ir::flow::{Array, Buffer, BufferId, ExprId, Kind, Memory, Place, Program, Stage, Step};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Statement, Value};
@@ -12,21 +11,23 @@ use davit_ir::machine::Gpu;
 use davit_ir::scalar::ScalarOp::{Add, And, Compare, Convert, Neg, Not, Or, Select, Shl, Xor};
 use davit_ir::scalar::{Comparison, Lambda};
 use davit_ir::types::volume;
+use davit_ir::{DType, Size};
 
 use super::Context;
 use super::team::{Team, room, when_below, within};
 use crate::schedule::scope::{Body, load, store};
+use crate::schedule::sort::doublings;
 
 /// What a sort holds for each row: its inputs, and then their first positions. Other stages hold nothing.
 fn arrays(stage: &Stage) -> Vec<Array> {
     let (Kind::Sort { .. }, &[len]) = (&stage.kind, &stage.depth[..]) else { return Vec::new() };
-    let position = if len >> 31 == 0 { DType::I32 } else { DType::I64 };
+    let position = if len.is_open() || len.typical() >> 31 == 0 { DType::I32 } else { DType::I64 };
     stage.kind.results().into_iter().chain([position]).map(|dtype| Array { dtype, len }).collect()
 }
 
 /// The workgroup memory that each row takes: none if it would not fit.
 pub fn shared_bytes(gpu: &Gpu, stage: &Stage) -> u64 {
-    let bytes = arrays(stage).into_iter().map(Array::bytes).sum();
+    let bytes = arrays(stage).into_iter().map(Array::bytes).sum::<Size>().fixed().unwrap_or(u64::MAX);
     if bytes <= room(gpu, [stage].into_iter()) { bytes } else { 0 }
 }
 
@@ -42,13 +43,13 @@ pub fn provide_workspace(program: &mut Program, gpu: &Gpu) {
     while let Some(block) = blocks.pop() {
         for step in block {
             match step {
-                Step::Call { dispatch, bindings, .. } => {
+                Step::Call { dispatch, bindings, renaming, .. } => {
                     for &array in &added[*dispatch as usize] {
                         bindings.push(BufferId(program.buffers.len() as u32).into());
-                        program.buffers.push(Buffer { array, place: Place::Temporary });
+                        program.buffers.push(Buffer { array: renaming.array(array), place: Place::Temporary });
                     }
                 }
-                Step::Copy { .. } => {}
+                Step::Copy { .. } | Step::Require(_) => {}
                 Step::While { test, body, .. } => blocks.extend([test, body]),
                 Step::Case { branches, .. } => blocks.extend(branches),
             }
@@ -70,7 +71,7 @@ pub fn emit(
     let (rows, start) = match shared_bytes(gpu, stage) {
         0 => {
             let workspace = (bindings - arrays.len() as u32..bindings).map(Memory::Binding);
-            (workspace.collect(), team.position.clone() * len as i64)
+            (workspace.collect(), team.position.clone() * len)
         }
         _ => (arrays.into_iter().map(|array| team.local(b, cx, array)).collect(), Index::default()),
     };
@@ -84,10 +85,10 @@ pub fn emit(
         sorter.write(b, &position, &element);
     });
     b.push(Statement::Barrier);
-    let padded = len.next_power_of_two();
-    b.repeat(&Index::constant(padded.ilog2().into()), |b, round| {
+    let (rounds, pairs) = (doublings(b, len), sorter.padded() / 2);
+    b.repeat(&rounds, |b, round| {
         b.repeat(&(round.clone() + 1), |b, step| {
-            team.each(b, padded / 2, |b, pair| sorter.order_pair(b, &round, &step, &pair));
+            team.each(b, pairs, |b, pair| sorter.order_pair(b, &round, &step, &pair));
             b.push(Statement::Barrier);
         });
     });
@@ -104,10 +105,15 @@ struct Sorter<'a> {
     /// Where the team's row starts in each.
     start: Index,
     less: &'a Lambda,
-    len: u64,
+    len: Size,
 }
 
 impl Sorter<'_> {
+    /// The length of the network or, if that is open, one that is no less. The further pairs lie past the row's end.
+    fn padded(&self) -> Size {
+        self.len.fixed().map_or(self.len * 2, |len| len.next_power_of_two().into())
+    }
+
     fn place(&self, row: Memory, position: &Index) -> Index {
         self.body.cx.position(row, self.start.clone() + position.clone())
     }
@@ -132,7 +138,7 @@ impl Sorter<'_> {
         let (first, lower_bits) = (b.apply(Compare(Comparison::Eq), &[step, zero]), b.apply(Add, &[half, minus_one]));
         let mirrored = b.apply(Select, &[first, lower_bits, zero]);
         let flipped = b.apply(Or, &[half, mirrored]);
-        let high = within(b.apply(Xor, &[low, flipped]), self.len.next_power_of_two());
+        let high = within(b.apply(Xor, &[low, flipped]), self.padded() * if self.len.is_open() { 2 } else { 1 });
         when_below(b, &high, self.len, |b, high| {
             let low = within(low, self.len);
             let (x, y) = (self.read(b, &low), self.read(b, &high));

@@ -1,5 +1,6 @@
 //! Teams: the threads of a workgroup that share one grid point.
 
+use davit_ir::Size;
 use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::hal::ALIGNMENT;
 use davit_ir::index::{Index, delinearize};
@@ -28,7 +29,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(dispatch: &Dispatch, gpu: &Gpu) -> Layout {
-        let points = volume(&dispatch.grid).next_power_of_two();
+        let points = expected(volume(&dispatch.grid), gpu.threads).next_power_of_two();
         let largest = dispatch.stages.iter().max_by_key(|stage| parallel_work(stage)).expect("a dispatch has stages");
         let mut size = parallel_work(largest).div_ceil(ELEMENTS_EACH).next_power_of_two().min(gpu.threads);
 
@@ -41,7 +42,7 @@ impl Layout {
         }
 
         let sorted = dispatch.stages.iter().map(|stage| sort::shared_bytes(gpu, stage));
-        let bytes: u64 = dispatch.locals.iter().map(|local| local.bytes()).chain(sorted).sum();
+        let bytes: u64 = dispatch.locals.iter().map(|local| local.bytes().typical()).chain(sorted).sum();
         let fitting = 1 << (room(gpu, dispatch.stages.iter()) / bytes.max(1)).max(1).ilog2();
         Layout { teams: (gpu.threads / size).min(points).min(fitting), size, interleaved }
     }
@@ -59,17 +60,22 @@ pub fn room<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Stage>) -> u64 {
 /// How many elements of one grid point can be worked on at once.
 fn parallel_work(stage: &Stage) -> u64 {
     let shares_depth = fold::shared_op(stage).is_some() || matches!(stage.kind, Kind::Sort { .. });
-    own_points(stage).saturating_mul(if shares_depth { volume(&stage.depth) } else { 1 })
+    (own_points(stage) * if shares_depth { volume(&stage.depth) } else { Size::ONE }).typical()
+}
+
+/// An extent to plan for. An open one is at least `full`, since idle threads cost less than tiny workgroups.
+pub fn expected(extent: Size, full: u64) -> u64 {
+    extent.fixed().unwrap_or(extent.typical().max(full))
 }
 
 /// The stage's parallel extents, with the grid's as 1.
-fn own_extents(stage: &Stage) -> Vec<u64> {
-    let own = |(number, &extent): (usize, &u64)| if stage.grid.contains(&number) { 1 } else { extent };
+fn own_extents(stage: &Stage) -> Vec<Size> {
+    let own = |(number, &extent): (usize, &Size)| if stage.grid.contains(&number) { Size::ONE } else { extent };
     stage.extents.iter().enumerate().map(own).collect()
 }
 
 /// How many of the stage's parallel points each grid point has.
-pub fn own_points(stage: &Stage) -> u64 {
+pub fn own_points(stage: &Stage) -> Size {
     volume(&own_extents(stage))
 }
 
@@ -88,7 +94,7 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn new(b: &mut Builder, layout: Layout, grid: &[u64]) -> Team {
+    pub fn new(b: &mut Builder, layout: Layout, grid: &[Size]) -> Team {
         let Layout { teams, size, interleaved } = layout;
         let (thread, points) = (b.thread_number(teams * size), volume(grid));
         let (slot, member) = match interleaved {
@@ -102,7 +108,7 @@ impl Team {
 
     /// Workgroup memory, of which each team sees its own `array`.
     pub fn local(&self, b: &mut Builder, cx: &mut Context, array: Array) -> Memory {
-        cx.local(b, Array { len: array.len * self.layout.teams, ..array }, self.slot.clone() * -(array.len as i64))
+        cx.local(b, Array { len: array.len * self.layout.teams, ..array }, self.slot.clone() * -array.len)
     }
 
     /// The thread number of a member of this team.
@@ -121,10 +127,10 @@ impl Team {
     }
 
     /// Deals out `0..count` among the members.
-    pub fn each(&self, b: &mut Builder, count: u64, visit: impl FnOnce(&mut Builder, Index)) {
+    pub fn each(&self, b: &mut Builder, count: Size, visit: impl FnOnce(&mut Builder, Index)) {
         let size = self.layout.size;
         b.when(self.live, |b| {
-            b.repeat(&Index::constant(count.div_ceil(size) as i64), |b, turn| {
+            b.repeat(&Index::constant(count.div_ceil(size)), |b, turn| {
                 when_below(b, &(turn * size as i64 + self.member.clone()), count, visit);
             });
         });
@@ -136,25 +142,30 @@ impl Team {
 }
 
 /// Whether an index, which is not negative, is less than `limit`.
-pub fn is_below(b: &mut Builder, index: &Index, limit: u64) -> Value {
+pub fn is_below(b: &mut Builder, index: &Index, limit: impl Into<Size> + Copy) -> Value {
     if index.is_within(limit) {
         return b.constant(Scalar::bool(true));
     }
-    let sides = [b.index(index), b.int(limit as i64)];
+    let sides = [b.index(index), b.size(limit.into())];
     b.apply(ScalarOp::Compare(Comparison::Lt), &sides)
 }
 
 /// The index if it is less than `limit`, and otherwise the last that is.
-pub fn clamped(b: &mut Builder, index: &Index, limit: u64) -> Index {
+pub fn clamped(b: &mut Builder, index: &Index, limit: impl Into<Size> + Copy) -> Index {
     if index.is_within(limit) {
         return index.clone();
     }
-    let sides = [b.index(index), b.int(limit as i64 - 1)];
+    let sides = [b.index(index), b.size(limit.into() - 1)];
     within(b.apply(ScalarOp::Min, &sides), limit)
 }
 
 /// Visits the index if it is less than `limit`.
-pub fn when_below(b: &mut Builder, index: &Index, limit: u64, visit: impl FnOnce(&mut Builder, Index)) {
+pub fn when_below(
+    b: &mut Builder,
+    index: &Index,
+    limit: impl Into<Size> + Copy,
+    visit: impl FnOnce(&mut Builder, Index),
+) {
     if index.is_within(limit) {
         return visit(b, index.clone());
     }
@@ -163,6 +174,6 @@ pub fn when_below(b: &mut Builder, index: &Index, limit: u64, visit: impl FnOnce
 }
 
 /// A value that is known to lie in `0..limit`.
-pub fn within(value: Value, limit: u64) -> Index {
-    Index::value(value.0 as usize, 0, limit as i64 - 1)
+pub fn within(value: Value, limit: impl Into<Size> + Copy) -> Index {
+    Index::value(value.0 as usize, 0, limit.into() - 1)
 }

@@ -2,23 +2,31 @@
 //!
 //! Here `Memory::Binding(n)` is buffer `n` of the whole program. Outlining gives each dispatch its own bindings.
 
-use std::collections::BTreeSet;
+mod print;
+mod table;
+mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::flow::{Access, Array, BufferId, Contraction, Expr, ExprId, Kind, Memory, Place, Stage, Store};
 use davit_ir::index::{Index, Name, axes, linearize};
-use davit_ir::{DType, Location, TensorType};
-
-pub type StageId = usize;
-pub type BlockId = usize;
-
-pub const INITIALIZER: BlockId = 0;
+use davit_ir::scalar::Scalar;
+use davit_ir::size::Symbol;
+use davit_ir::tensor::Requirement;
+use davit_ir::{DType, Location, Size, TensorType};
+use table::Table;
+pub use table::{BlockId, INITIALIZER, StageId};
 
 pub struct Graph {
     pub buffers: Vec<Buffer>,
     /// A stage that stores nothing has been removed.
-    pub stages: Vec<Work>,
-    pub blocks: Vec<Vec<Item>>,
+    pub stages: Table<StageId, Work>,
+    pub blocks: Table<BlockId, Vec<Item>>,
+    /// What each entry point and each branch needs of the shapes.
+    pub requirements: BTreeMap<BlockId, Vec<Requirement>>,
     pub entries: Vec<BlockId>,
+    /// Those of every entry point.
+    pub symbols: BTreeSet<Symbol>,
     /// The blocks that are the bodies of loops.
     pub bodies: BTreeSet<BlockId>,
 }
@@ -49,8 +57,9 @@ pub struct Work {
 
 #[derive(Clone)]
 pub enum Item {
-    /// Stages that will be one dispatch.
-    Run(Vec<StageId>),
+    Stage(StageId),
+    /// Stages that will be one dispatch. Grouping puts every stage in one.
+    Group(Vec<StageId>),
     While {
         test: BlockId,
         flag: BufferId,
@@ -62,6 +71,24 @@ pub enum Item {
         selector: BufferId,
         branches: Vec<BlockId>,
     },
+}
+
+impl Item {
+    pub fn stages(&self) -> &[StageId] {
+        match self {
+            Item::Stage(id) => std::slice::from_ref(id),
+            Item::Group(members) => members,
+            Item::While { .. } | Item::Case { .. } => &[],
+        }
+    }
+
+    pub fn blocks(&self) -> Vec<BlockId> {
+        match self {
+            Item::Stage(_) | Item::Group(_) => Vec::new(),
+            Item::While { test, body, .. } => vec![*test, *body],
+            Item::Case { branches, .. } => branches.clone(),
+        }
+    }
 }
 
 pub fn buffer_of(access: &Access) -> BufferId {
@@ -76,12 +103,17 @@ pub fn access(buffer: BufferId, index: Index) -> Access {
 }
 
 /// Each point's position in row-major order.
-pub fn in_order(extents: &[u64]) -> Index {
+pub fn in_order(extents: &[Size]) -> Index {
     linearize(&axes(extents), extents)
 }
 
 pub fn axis(number: usize) -> Name {
     Name::Axis(number as u32)
+}
+
+pub fn size_expr(size: Size, dtype: DType) -> Expr {
+    size.as_int()
+        .map_or(Expr::Index(Index::constant(size), dtype), |value| Expr::Constant(Scalar::int(dtype, value.into())))
 }
 
 /// The expressions that `value` is made of, itself included.
@@ -123,8 +155,11 @@ impl Buffer {
 
 impl Graph {
     pub fn new() -> Graph {
-        let (buffers, stages, entries, bodies) = Default::default();
-        Graph { buffers, stages, blocks: vec![Vec::new()], entries, bodies }
+        let (buffers, requirements, entries, symbols, bodies) = Default::default();
+        let mut graph =
+            Graph { buffers, stages: Table::new(), blocks: Table::new(), requirements, entries, symbols, bodies };
+        graph.add_block();
+        graph
     }
 
     pub fn buffer(&self, id: BufferId) -> &Buffer {
@@ -140,8 +175,18 @@ impl Graph {
     }
 
     pub fn add_block(&mut self) -> BlockId {
-        self.blocks.push(Vec::new());
-        self.blocks.len() - 1
+        self.blocks.push(Vec::new())
+    }
+
+    /// The blocks of the entry points, each after those within it.
+    pub fn inside_out(&self) -> Vec<BlockId> {
+        let (mut found, mut next) = (self.entries.clone(), 0);
+        while let Some(&block) = found.get(next) {
+            found.extend(self.blocks[block].iter().flat_map(Item::blocks));
+            next += 1;
+        }
+        found.reverse();
+        found
     }
 
     pub fn add_buffer(&mut self, ty: TensorType, place: Place, home: BlockId) -> BufferId {
@@ -162,16 +207,16 @@ impl Graph {
 
     /// Adds a stage at the end of its block, unless it has no points.
     pub fn add_stage(&mut self, work: Work) {
-        if work.stage.points() > 0 && !work.stage.stores.is_empty() {
-            let id = self.stages.len();
-            self.blocks[work.block].push(Item::Run(vec![id]));
-            self.stages.push(Work { stage: Stage::map(&[]), ..work });
+        if work.stage.points() != 0 && !work.stage.stores.is_empty() {
+            let block = work.block;
+            let id = self.stages.push(Work { stage: Stage::map(&[]), ..work });
+            self.blocks[block].push(Item::Stage(id));
             self.replace(id, work.stage);
         }
     }
 
     /// Adds a stage that copies an operand for stage `reader`.
-    pub fn add_copy(&mut self, reader: StageId, block: BlockId, extents: &[u64], [from, to]: [Access; 2]) {
+    pub fn add_copy(&mut self, reader: StageId, block: BlockId, extents: &[Size], [from, to]: [Access; 2]) {
         let mut stage = Stage::map(extents);
         let value = stage.push(Expr::Load(from));
         stage.stores.push(Store { to, value });
@@ -199,10 +244,10 @@ impl Graph {
 
     /// Calls `visit` for each stage. The stages that it adds to the same block go before that one.
     pub fn for_each_stage(&mut self, mut visit: impl FnMut(&mut Graph, StageId)) {
-        for block in 0..self.blocks.len() {
+        for block in self.blocks.ids() {
             for item in std::mem::take(&mut self.blocks[block]) {
-                if let Item::Run(ids) = &item {
-                    visit(self, ids[0]);
+                if let Item::Stage(id) = item {
+                    visit(self, id);
                 }
                 self.blocks[block].push(item);
             }
@@ -228,7 +273,8 @@ impl Graph {
 
     /// Whether the initializer could compute an expression.
     pub fn is_early(&self, stage: &Stage, value: ExprId) -> bool {
-        loads_of(stage, value).all(|load| self.buffer(buffer_of(load)).home == INITIALIZER)
+        let is_fixed = formula_of(stage, value).filter_map(Expr::index).all(|index| !index.is_open());
+        is_fixed && loads_of(stage, value).all(|load| self.buffer(buffer_of(load)).home == INITIALIZER)
     }
 
     /// Whether `block` is a loop's body, and a buffer that it reads is the same in every turn.
@@ -238,14 +284,17 @@ impl Graph {
 
     /// The stages of a block, if it has no control flow.
     pub fn stages_of(&self, block: BlockId) -> Option<Vec<StageId>> {
-        let ids = |item: &Item| if let Item::Run(ids) = item { Some(ids.clone()) } else { None };
-        Some(self.blocks[block].iter().map(ids).collect::<Option<Vec<_>>>()?.concat())
+        let items = &self.blocks[block];
+        items
+            .iter()
+            .all(|item| item.blocks().is_empty())
+            .then(|| items.iter().flat_map(Item::stages).copied().collect())
     }
 
     /// Takes the removed stages out of their blocks.
     pub fn sweep(&mut self) {
-        let removed = |item: &Item| matches!(item, Item::Run(ids) if self.stages[ids[0]].stage.stores.is_empty());
-        self.blocks.iter_mut().for_each(|block| block.retain(|item| !removed(item)));
+        let removed = |item: &Item| matches!(*item, Item::Stage(id) if self.stages[id].stage.stores.is_empty());
+        self.blocks.ids().for_each(|block| self.blocks[block].retain(|item| !removed(item)));
     }
 
     pub fn writers(&self, buffer: BufferId) -> impl Iterator<Item = StageId> {
@@ -290,15 +339,11 @@ impl Graph {
 
     /// Calls `visit` with each buffer that an item touches, in nested blocks too.
     pub fn touches(&self, item: &Item, visit: &mut impl FnMut(BufferId)) {
-        let (steering, blocks) = match item {
-            Item::Run(ids) => {
-                return ids.iter().flat_map(|&id| self.stage(id).accesses()).map(buffer_of).for_each(visit);
-            }
-            Item::While { test, flag, body, .. } => (flag, &vec![*test, *body]),
-            Item::Case { selector, branches } => (selector, branches),
-        };
-        visit(*steering);
-        blocks.iter().flat_map(|&block| &self.blocks[block]).for_each(|inner| self.touches(inner, visit));
+        if let Item::While { flag: steering, .. } | Item::Case { selector: steering, .. } = item {
+            visit(*steering);
+        }
+        item.stages().iter().flat_map(|&id| self.stage(id).accesses()).map(buffer_of).for_each(&mut *visit);
+        item.blocks().into_iter().flat_map(|block| &self.blocks[block]).for_each(|inner| self.touches(inner, visit));
     }
 
     /// The two buffers, if the stage copies all of one to the same places in the other.
