@@ -17,7 +17,11 @@ impl std::fmt::Display for UnsupportedOp {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let UnsupportedOp { op, nodes, first } = self;
         let more = if *nodes > 1 { format!(" and {} more", nodes - 1) } else { String::new() };
-        let reason = if DATA_DEPENDENT.contains(&&op[..]) { "; its result's shape depends on data" } else { "" };
+        let reason = match &op[..] {
+            "ai.onnx.ml.ZipMap" => "; its result is no tensor, so export with `zipmap=False`",
+            op if DATA_DEPENDENT.contains(&op) => "; its result's shape depends on data",
+            _ => "",
+        };
         write!(f, "{op} (at {first}{more}{reason})")
     }
 }

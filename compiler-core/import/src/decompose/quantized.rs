@@ -28,7 +28,8 @@ impl Quantized {
     pub fn dequantize(self, b: &mut Builder, dtype: DType) -> Result<Value> {
         let wide = dtype.accumulator();
         map(b, [self.codes, self.zero, self.scale], |[codes, zero, scale]| {
-            ((codes.convert(I32) - zero.convert(I32)).convert(wide) * scale.convert(wide)).convert(dtype)
+            let exact = if codes.dtype().is_float() { codes.dtype() } else { I32 };
+            ((codes.convert(exact) - zero.convert(exact)).convert(wide) * scale.convert(wide)).convert(dtype)
         })
     }
 

@@ -3,15 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, MAX_DEPTH, Value};
-use davit_ir::{Diagnostic, Fault, Location, Result, Sources, ensure};
+use davit_ir::types::volume;
+use davit_ir::{Constant, Diagnostic, Element, Fault, Location, Result, Size, Sources, ensure};
 
 use super::guesses::Guesses;
 use super::site::Site;
-use super::syntax::{Attribute, Function, Graph, Model, Node, Tensor};
+use super::syntax::{Attribute, Function, Graph, Model, Node, Port, Tensor};
 use super::{ops, order, tensors};
-use crate::Request;
+
+use crate::decompose::packing;
 use crate::decompose::quantized::Quantized;
+
+use crate::{Request, data};
 
 /// Functions that each call the next twice would otherwise never finish.
 const MAX_NODES: u32 = 1 << 20;
@@ -28,14 +33,19 @@ pub struct Context<'a> {
     nodes: Cell<u32>,
     /// The integers behind each result of a `DequantizeLinear`, for the products that can work on those.
     pub dequantized: RefCell<BTreeMap<Value, Quantized>>,
+    /// The element type of each output of the main graph, once that is inlined.
+    pub outputs: RefCell<Vec<Element>>,
 }
+
+/// A value, and its element type if that is [`narrow`](ops::narrow).
+type Named = (Option<Value>, Option<Element>);
 
 /// The names that a graph sees.
 pub struct Scope<'a> {
     pub context: &'a Context<'a>,
     pub opset: i64,
     /// A function's input that its caller leaves out has no value.
-    values: BTreeMap<&'a str, Option<Value>>,
+    values: BTreeMap<&'a str, Named>,
     parent: Option<&'a Scope<'a>>,
     /// Those of the function that is being called, the caller's first.
     attributes: &'a [(&'a str, &'a Attribute)],
@@ -44,7 +54,15 @@ pub struct Scope<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(model: &'a Model, sources: &'a dyn Sources, request: &'a Request, guesses: &'a Guesses) -> Context<'a> {
-        Context { model, sources, request, guesses, nodes: Cell::new(0), dequantized: RefCell::default() }
+        Context {
+            model,
+            sources,
+            request,
+            guesses,
+            nodes: Cell::new(0),
+            dequantized: RefCell::default(),
+            outputs: RefCell::default(),
+        }
     }
 
     pub fn main(&self, b: &mut Builder, arguments: &[Value]) -> Result<Vec<Value>> {
@@ -53,8 +71,22 @@ impl<'a> Context<'a> {
         scope.nested(b, &self.model.graph, arguments)
     }
 
+    /// The elements of a tensor that an op needs when compiling.
+    pub fn elements(&self, tensor: &Tensor) -> Result<Vec<Scalar>> {
+        let dtype = tensors::dtype(tensor.element)?;
+        let Constant { ty, data } = tensors::constant(self.sources, self.request, tensor)?;
+        let bytes = data::load(self.sources, &data, ty.bytes())?;
+        ensure!(bytes.len() as u64 == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), bytes.len());
+        Ok((0..ty.elements() as usize).map(|at| Scalar::read(dtype, &bytes, at)).collect())
+    }
+
     pub fn constant(&self, b: &mut Builder, tensor: &Tensor) -> Result<Value> {
-        b.constant(tensors::constant(self.sources, self.request, tensor)?)
+        let stored = b.constant(tensors::constant(self.sources, self.request, tensor)?)?;
+        let Some(element) = tensors::narrow(tensor.element) else { return Ok(stored) };
+        let shape = Vec::from_iter(tensor.dims.iter().copied().map(Size::from));
+        let (bytes, width) =
+            (b.reshape(stored, &[b.ty(stored).elements()])?, tensors::packed_bits(tensor).unwrap_or(8));
+        packing::elements(b, bytes, width, element, volume(&shape)).and_then(|codes| b.reshape(codes, &shape))
     }
 }
 
@@ -84,10 +116,12 @@ impl<'a> Scope<'a> {
         self.depth += 1;
         for tensor in &graph.initializers {
             let within = |error: Diagnostic| error.within(format!("the initializer `{}`", tensor.name));
-            self.values.insert(&tensor.name, Some(self.context.constant(b, tensor).map_err(within)?));
+            let value = self.context.constant(b, tensor).map_err(within)?;
+            self.values.insert(&tensor.name, (Some(value), tensors::narrow(tensor.element)));
         }
         for (position, input) in graph.inputs.iter().enumerate() {
-            self.values.insert(&input.name, arguments.get(position).copied().flatten());
+            self.values
+                .insert(&input.name, (arguments.get(position).copied().flatten(), tensors::narrow(input.element)));
         }
         for (position, node) in order::sorted(graph).into_iter().map(|position| (position, &graph.nodes[position])) {
             if self.depth == 1 {
@@ -96,40 +130,53 @@ impl<'a> Scope<'a> {
             let outer = std::mem::replace(&mut b.subject, node.label());
             let results = self.node(b, node);
             let label = std::mem::replace(&mut b.subject, outer);
-            let results = results.map_err(|error| match error.fault {
+            let (results, narrow) = results.map_err(|error| match error.fault {
                 Fault::Limit if self.depth > NAMED_LEVELS => error,
                 // A requirement that can never hold names its node already.
                 _ if error.fault == Fault::Invalid && error.message.starts_with(&label) => error,
                 _ => error.within(label),
             })?;
-            self.values.extend(node.outputs.iter().map(String::as_str).zip(results.into_iter().map(Some)));
+            self.values
+                .extend(node.outputs.iter().map(String::as_str).zip(results.into_iter().map(|x| (Some(x), narrow))));
         }
-        let missing = |name| Diagnostic::invalid(format!("the output `{name}` has no value"));
-        graph.outputs.iter().map(|port| self.value(&port.name)?.ok_or_else(|| missing(&port.name))).collect()
+        let missing = |name: &str| Diagnostic::invalid(format!("the output `{name}` has no value"));
+        let output = |port: &Port| {
+            let (value, narrow) = self.value(&port.name)?;
+            let value = value.ok_or_else(|| missing(&port.name))?;
+            if self.depth == 1 {
+                self.context.outputs.borrow_mut().push(narrow.unwrap_or(Element::Plain(b.dtype(value))));
+            } else if let Some(element) = narrow {
+                return Err(Diagnostic::unsupported(format!("results of {element} are not supported")));
+            }
+            Ok(value)
+        };
+        graph.outputs.iter().map(output).collect()
     }
 
-    fn node(&self, b: &mut Builder, node: &Node) -> Result<Vec<Value>> {
+    fn node(&self, b: &mut Builder, node: &Node) -> Result<(Vec<Value>, Option<Element>)> {
         if self.context.nodes.replace(self.context.nodes.get() + 1) >= MAX_NODES {
             return Err(Diagnostic::limit(format!("inlined, the model exceeds the limit of {MAX_NODES} nodes")));
         }
-        let inputs = node.inputs.iter().map(|name| self.value(name)).collect::<Result<_>>()?;
+        let (inputs, narrows): (_, Vec<_>) = node.inputs.iter().map(|name| self.value(name)).collect::<Result<_>>()?;
         let attributes = node.attributes.iter().filter_map(|attribute| {
             let Some(reference) = &attribute.reference else { return Some((&attribute.name[..], attribute)) };
             self.attributes.iter().find(|(name, _)| name == reference).map(|&(_, given)| (&attribute.name[..], given))
         });
         let outputs = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let site = Site::new(self, inputs, attributes.collect(), outputs);
+        let mut site = Site::new(self, inputs, attributes.collect(), outputs);
+        site.narrows = &narrows;
+        let narrow = ops::narrow::of_results(&node.op, &site)?;
         let results = match self.context.model.functions.get(&node.op) {
             Some(function) => self.call(b, function, &site)?,
             None => ops::build(b, &node.op, &site)?,
         };
         ensure!(outputs <= results.len(), "it has {outputs} outputs, but gives {}", results.len());
-        Ok(results)
+        Ok((results, narrow))
     }
 
-    fn value(&self, name: &str) -> Result<Option<Value>> {
+    fn value(&self, name: &str) -> Result<Named> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.parent);
-        let found = if name.is_empty() { Some(&None) } else { scopes.find_map(|scope| scope.values.get(name)) };
+        let found = if name.is_empty() { Some(&(None, None)) } else { scopes.find_map(|scope| scope.values.get(name)) };
         let undefined = || format!("`{name}` has no value: no node makes it, or it is part of a cycle");
         found.copied().ok_or_else(|| Diagnostic::invalid(undefined()))
     }

@@ -17,7 +17,7 @@ mod wire;
 
 use davit_ir::tensor::Builder;
 use davit_ir::text::list;
-use davit_ir::{Diagnostic, Element, Extent, Location, Result, SourceId, Sources, ensure};
+use davit_ir::{Diagnostic, Extent, Location, Result, SourceId, Sources, ensure};
 use guesses::Guesses;
 use inline::Context;
 pub use ops::supported_ops;
@@ -26,6 +26,7 @@ use syntax::{Dim, Model, OPSETS, Port};
 
 use crate::bind::{Binder, Binding, Input, positions};
 use crate::declared::Declared;
+use crate::decompose::storage::unpack;
 use crate::request::Boundary;
 use crate::{Imported, OpenPort, Outline, Request, extents};
 
@@ -95,7 +96,7 @@ pub fn outline(sources: &dyn Sources, request: &Request) -> Result<(Vec<Outline>
         let mut extents = shapes.flat_map(|(dims, shape)| dims.iter().zip(shape.iter().flatten()));
         extents.find(|(dim, _)| **dim == Some(name)).and_then(|(_, &extent)| extent.try_into().ok())
     };
-    let output = |port: &Port| Ok(OpenPort::new(port.name.clone(), &declared("output", port, &extent)?));
+    let output = |port: &Port| Ok(OpenPort::new(port.name.clone(), &declared(&model, "output", port, &extent)?));
     outline.outputs = model.graph.outputs.iter().map(output).collect::<Result<_>>()?;
     Ok((vec![outline], binder.finish()?))
 }
@@ -123,21 +124,26 @@ fn check_support(model: &Model) -> Result<()> {
     }
 }
 
-fn declared(role: &str, port: &Port, named: &dyn Fn(&str) -> Option<u64>) -> Result<Declared> {
-    let dtype = tensors::dtype(port.element).map_err(|error| error.within(format!("the {role} `{}`", port.name)))?;
+fn declared(model: &Model, role: &str, port: &Port, named: &dyn Fn(&str) -> Option<u64>) -> Result<Declared> {
+    let element = tensors::element(port.element).map_err(|error| {
+        let user =
+            model.graph.nodes.iter().find(|node| node.inputs.contains(&port.name) || node.outputs.contains(&port.name));
+        let error = error.within(format!("the {role} `{}`", port.name));
+        if let Some(node) = user { error.within(node.label()) } else { error }
+    })?;
     let extent = |dim: &Dim| match dim {
         Dim::Fixed(extent) => Some(*extent),
         Dim::Named(name) => named(name),
         Dim::Unknown => None,
     };
-    Ok(Declared::new(Element::Plain(dtype), port.dims.as_ref().map(|dims| dims.iter().map(extent).collect())))
+    Ok(Declared::new(element, port.dims.as_ref().map(|dims| dims.iter().map(extent).collect())))
 }
 
 fn inputs<'a>(model: &'a Model, request: &Request) -> Result<Vec<Input<'a>>> {
     let input = |port: &'a Port| {
         let dims =
             port.dims.iter().flatten().map(|dim| if let Dim::Named(name) = dim { Some(&name[..]) } else { None });
-        let ty = declared("input", port, &|_| None)?;
+        let ty = declared(model, "input", port, &|_| None)?;
         Ok(Input { name: port.name.clone(), ty, dims: dims.collect(), location: Location::default() })
     };
     let inputs = model.graph.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
@@ -148,15 +154,17 @@ fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: 
     let graph = &context.model.graph;
     let positions = positions(bindings);
 
-    let (mut arguments, mut names) = (Vec::new(), Vec::new());
+    let (mut arguments, mut names, mut elements) = (Vec::new(), Vec::new(), Vec::new());
     for (binding, port) in bindings.iter().zip(inputs) {
-        arguments.push(match binding {
+        let stored = match binding {
             Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
             Binding::Parameter(ty) => {
                 names.push(port.name.clone());
+                elements.push(port.ty.element);
                 b.input(ty.dtype, &ty.shape).map_err(|error| error.within(format!("the input `{}`", port.name)))?
             }
-        });
+        };
+        arguments.extend(unpack(b, stored, port.ty.element)?);
     }
     // A message names its node, and there is no text to point into.
     let results = context.main(b, &arguments).map_err(|error| Diagnostic { location: Location::default(), ..error })?;
@@ -167,5 +175,6 @@ fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: 
     }
     let outputs = graph.outputs.iter().map(|port| port.name.clone()).zip(results).collect();
     b.finish_function("main", names, outputs, Vec::new());
-    Ok(Boundary { positions, elements: Vec::new() })
+    elements.extend(context.outputs.take());
+    Ok(Boundary { positions, elements })
 }

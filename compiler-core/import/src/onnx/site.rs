@@ -4,11 +4,12 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Op, Value, distinct};
 use davit_ir::text::list;
-use davit_ir::{DType, Diagnostic, Result, Size, ensure};
+use davit_ir::{DType, Diagnostic, Element, Result, Size, ensure};
 
 use super::inline::Scope;
 use super::syntax::{Attribute, Graph, Tensor};
@@ -27,7 +28,9 @@ pub struct Site<'a> {
     pub attributes: Vec<(&'a str, &'a Attribute)>,
     /// How many results the node takes.
     pub outputs: usize,
-    read: Vec<Cell<bool>>,
+    /// The element type of each input that has minifloats or short integers.
+    pub narrows: &'a [Option<Element>],
+    read: Rc<[Cell<bool>]>,
 }
 
 /// Counts a negative axis from the end.
@@ -81,14 +84,19 @@ impl<'a> Site<'a> {
         attributes: Vec<(&'a str, &'a Attribute)>,
         outputs: usize,
     ) -> Site<'a> {
-        Site { scope, inputs, read: vec![Cell::new(false); attributes.len()], attributes, outputs }
+        Site { scope, inputs, read: vec![Cell::new(false); attributes.len()].into(), attributes, outputs, narrows: &[] }
     }
 
     /// The same node, with other values for the inputs that it is given.
     pub fn with_inputs(&self, values: &[Value]) -> Site<'a> {
         let mut values = values.iter().copied();
         let inputs = self.inputs.iter().map(|input| input.and_then(|_| values.next())).collect();
-        Site::new(self.scope, inputs, self.attributes.clone(), self.outputs)
+        self.taking(inputs)
+    }
+
+    /// The same node with other inputs. An attribute that is read there counts as read here.
+    pub fn taking(&self, inputs: Vec<Option<Value>>) -> Site<'a> {
+        Site { inputs, attributes: self.attributes.clone(), read: self.read.clone(), ..*self }
     }
 
     pub fn opset(&self) -> i64 {
@@ -97,6 +105,10 @@ impl<'a> Site<'a> {
 
     pub fn optional(&self, position: usize) -> Option<Value> {
         self.inputs.get(position).copied().flatten()
+    }
+
+    pub fn narrow(&self, position: usize) -> Option<Element> {
+        self.narrows.get(position).copied().flatten()
     }
 
     pub fn input(&self, position: usize) -> Result<Value> {
@@ -192,7 +204,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn check_all_read(&self) -> Result<()> {
-        match self.attributes.iter().zip(&self.read).find(|((name, _), read)| !read.get() && !name.starts_with('_')) {
+        match self.attributes.iter().zip(&*self.read).find(|((name, _), read)| !read.get() && !name.starts_with('_')) {
             Some(((name, _), _)) => {
                 Err(Diagnostic::unsupported(format!("the attribute `{name}` is not supported, or has the wrong type")))
             }
@@ -251,6 +263,11 @@ impl<'a> Site<'a> {
     /// The element type that an attribute names. Zero names none.
     pub fn dtype(&self, key: &str) -> Result<Option<DType>> {
         self.optional_int(key).filter(|&code| code != 0).map(tensors::dtype).transpose()
+    }
+
+    /// As [`Site::dtype`], where the type may be narrow.
+    pub fn element(&self, key: &str) -> Result<Option<Element>> {
+        self.optional_int(key).filter(|&code| code != 0).map(tensors::element).transpose()
     }
 
     /// `count` small numbers, each `least` or more, and `least` if none are given.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_ir::DType;
 use davit_ir::text::join;
 use serde::{Deserialize, Serialize};
 
@@ -73,5 +72,6 @@ fn describe(Port { name, element, dims }: &Port) -> (String, String) {
         Dim::Unknown => "?".into(),
     };
     let shape = dims.as_ref().map_or("...".into(), |dims| join(dims.iter().map(dim), ", "));
-    (name.clone(), format!("[{shape}] {}", tensors::dtype(*element).map_or("of an unsupported type", DType::name)))
+    let element = tensors::element(*element).map_or("of an unsupported type".into(), String::from);
+    (name.clone(), format!("[{shape}] {element}"))
 }

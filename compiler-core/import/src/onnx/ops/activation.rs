@@ -65,7 +65,10 @@ fn shrink(b: &mut Builder, site: &Site) -> Result<Value> {
 }
 
 fn gelu(b: &mut Builder, site: &Site, x: Value) -> Result<Value> {
-    let exact = site.choice("approximate", &["none", "tanh"])? == "none";
+    gelu_of(b, x, site.choice("approximate", &["none", "tanh"])? == "none")
+}
+
+pub fn gelu_of(b: &mut Builder, x: Value, exact: bool) -> Result<Value> {
     float_map(b, [x], |[x]| {
         let step = match exact {
             true => (x * FRAC_1_SQRT_2).unary(Erf),

@@ -19,7 +19,7 @@ pub const OPS: Table =
     &[("Attention", Many(attention)), ("LinearAttention", Many(linear)), ("RotaryEmbedding", One(rotary))];
 
 /// Gives heads that lie side by side along the last of three axes an axis of their own, and orders the four axes.
-fn split_heads(b: &mut Builder, x: Value, heads: u64, order: [usize; 4]) -> Result<Value> {
+pub fn split_heads(b: &mut Builder, x: Value, heads: u64, order: [usize; 4]) -> Result<Value> {
     let [batch, steps, features] = extents(b, x)?;
     let x = b.reshape(x, &sizes![batch, steps, heads, features / heads])?;
     b.transpose(x, &order)
@@ -34,11 +34,14 @@ fn heads(b: &mut Builder, site: &Site, position: usize, key: &str) -> Result<Val
 
 /// Undoes [`heads`] for the first input.
 fn like_input(b: &mut Builder, site: &Site, y: Value) -> Result<Value> {
-    let (x, [batch, heads, steps, features]) = (site.input(0)?, extents(b, y)?);
+    let x = site.input(0)?;
     let y = b.convert(y, b.dtype(x))?;
-    if b.ty(x).rank() == 4 {
-        return Ok(y);
-    }
+    if b.ty(x).rank() == 4 { Ok(y) } else { merge_heads(b, y) }
+}
+
+/// Lays the heads side by side along the last of three axes.
+pub fn merge_heads(b: &mut Builder, y: Value) -> Result<Value> {
+    let [batch, heads, steps, features] = extents(b, y)?;
     let y = b.transpose(y, &[0, 2, 1, 3])?;
     b.reshape(y, &[batch, steps, heads * features])
 }
@@ -55,7 +58,7 @@ fn by_heads(b: &mut Builder, [x, y]: [Value; 2], matrix: [usize; 2], dtype: DTyp
 }
 
 /// The factor for the products of queries and keys.
-fn scale(site: &Site, features: Size) -> Result<f64> {
+pub fn scale(site: &Site, features: Size) -> Result<f64> {
     match site.float("scale", 0.0) {
         0.0 => Ok(1.0 / (fixed(features, "the width of a head")? as f64).sqrt()),
         given => Ok(given),

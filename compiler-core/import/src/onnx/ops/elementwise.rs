@@ -4,9 +4,10 @@ use davit_ir::scalar::Comparison::*;
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{self, *};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Result};
+use davit_ir::{DType, Element, Result};
 
 use super::Rule::{Function, One, Primitive, Wide};
+use super::narrow::{decoded, encoded};
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, map, scalar};
 use crate::decompose::bits::copysign;
@@ -29,8 +30,8 @@ pub const OPS: Table = &[
     ("BitwiseNot", Primitive(Not)),
     ("BitwiseOr", Primitive(Or)),
     ("BitwiseXor", Primitive(Xor)),
-    ("Cast", One(|b, site| cast(b, site, target_type(site)?))),
-    ("CastLike", One(|b, site| cast(b, site, b.dtype(site.input(1)?)))),
+    ("Cast", One(|b, site| cast(b, site, site.element("to")?.ok_or_else(|| missing("to"))?))),
+    ("CastLike", One(|b, site| cast(b, site, site.narrow(1).unwrap_or(Element::Plain(b.dtype(site.input(1)?)))))),
     ("Ceil", Primitive(Ceil)),
     ("Clip", One(clip)),
     ("Cos", Primitive(Cos)),
@@ -71,21 +72,15 @@ pub const OPS: Table = &[
     ("Xor", Primitive(Xor)),
 ];
 
-fn target_type(site: &Site) -> Result<DType> {
-    site.dtype("to")?.ok_or_else(|| missing("to"))
-}
-
 /// A bool is a byte.
 fn bitcast(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (x, to) = (site.input(0)?, target_type(site)?);
+    let (x, to) = (site.input(0)?, site.dtype("to")?.ok_or_else(|| missing("to"))?);
     let (from, is_bool) = (b.dtype(x), b.dtype(x) == DType::Bool || to == DType::Bool);
     b.apply(if is_bool && from.bytes() == to.bytes() { Convert(to) } else { Bitcast(to) }, &[x])
 }
 
-fn cast(b: &mut Builder, site: &Site, to: DType) -> Result<Value> {
-    // These are only for 8-bit floats.
-    site.ignore(&["saturate", "round_mode"]);
-    b.convert(site.input(0)?, to)
+fn cast(b: &mut Builder, site: &Site, to: Element) -> Result<Value> {
+    decoded(b, site, 0).and_then(|x| encoded(b, site, x, to))
 }
 
 fn combine(b: &mut Builder, site: &Site, op: ScalarOp) -> Result<Value> {

@@ -3,11 +3,18 @@
 mod activation;
 mod attention;
 mod control;
+mod deformable;
 mod elementwise;
+mod grams;
 mod indexing;
 mod layout;
 mod loss;
+mod microsoft;
+mod ml;
+pub mod narrow;
 mod normalization;
+mod packing;
+mod preview;
 mod product;
 mod quantization;
 mod recurrent;
@@ -41,7 +48,7 @@ pub enum Rule {
 
 type Table = &'static [(&'static str, Rule)];
 
-const FAMILIES: [(&str, Table); 18] = [
+const FAMILIES: [(&str, Table); 23] = [
     ("Arithmetic and logic", elementwise::OPS),
     ("Activations", activation::OPS),
     ("Shapes and constants", shape::OPS),
@@ -54,12 +61,17 @@ const FAMILIES: [(&str, Table); 18] = [
     ("Attention", attention::OPS),
     ("Recurrent layers", recurrent::OPS),
     ("Quantization", quantization::OPS),
+    ("Packing", packing::OPS),
     ("Resizing", resize::OPS),
     ("Sampling", sampling::OPS),
     ("Regions", regions::OPS),
     ("Signals", signal::OPS),
     ("Losses", loss::OPS),
     ("Control flow", control::OPS),
+    ("Text", grams::OPS),
+    ("Previews", preview::OPS),
+    ("Classical models", ml::OPS),
+    ("ONNX Runtime's own", microsoft::OPS),
 ];
 
 /// Each family of ONNX ops, with the ops of it that can be imported.
@@ -72,20 +84,24 @@ pub fn find(op: &str) -> Option<Rule> {
 }
 
 pub fn build(b: &mut Builder, op: &str, site: &Site) -> Result<Vec<Value>> {
+    let results = delegate(b, op, site)?;
+    site.check_all_read().map(|()| results)
+}
+
+/// Builds an op as a part of another, which may read more of the attributes.
+fn delegate(b: &mut Builder, op: &str, site: &Site) -> Result<Vec<Value>> {
     follow(b, find(op).ok_or_else(|| Diagnostic::unsupported("the op is not supported"))?, site)
 }
 
 fn follow(b: &mut Builder, rule: Rule, site: &Site) -> Result<Vec<Value>> {
-    let results = match rule {
+    Ok(match rule {
         Rule::Primitive(op) => vec![apply(b, op, &site.rest(0)?)?],
         Rule::Function(function) => vec![float_map(b, site.first()?, function)?],
         Rule::One(build) => vec![build(b, site)?],
         Rule::Many(build) => build(b, site)?,
         Rule::Wide(&rule) => {
             let given: Vec<Value> = site.inputs.iter().flatten().copied().collect();
-            return widened(b, &given, |b, wide| follow(b, rule, &site.with_inputs(wide)));
+            widened(b, &given, |b, wide| follow(b, rule, &site.with_inputs(wide)))?
         }
-    };
-    site.check_all_read()?;
-    Ok(results)
+    })
 }

@@ -21,7 +21,8 @@ pub const OPS: Table = &[
     ("LayerNormalization", Many(layer)),
     ("LpNormalization", One(unit_norm)),
     ("MeanVarianceNormalization", One(mean_variance)),
-    ("RMSNormalization", One(root_mean_square)),
+    ("RMSNormalization", One(|b, site| Ok(root_mean_square(b, site)?[0]))),
+    ("SimplifiedLayerNormalization", Many(root_mean_square)),
 ];
 
 struct Moments {
@@ -73,11 +74,11 @@ fn layer(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     Ok(vec![affine(b, site, centred, factor)?, b.convert(mean, stash)?, b.convert(factor, stash)?])
 }
 
-fn root_mean_square(b: &mut Builder, site: &Site) -> Result<Value> {
+fn root_mean_square(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let x = widen(b, site.input(0)?)?;
     let square = mean_square(b, x, &trailing(b, site)?)?;
     let factor = inverse_deviation(b, site, square)?;
-    affine(b, site, x, factor)
+    Ok(vec![affine(b, site, x, factor)?, factor])
 }
 
 fn batch(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {

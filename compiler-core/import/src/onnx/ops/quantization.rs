@@ -5,14 +5,16 @@ use davit_ir::index::Index;
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::{Add, Max, Min, Mul};
 use davit_ir::tensor::{Builder, Op, Value};
-use davit_ir::{Diagnostic, Result, Size, TensorType, ensure, sizes};
+use davit_ir::{Diagnostic, Element, Result, Size, TensorType, ensure, sizes};
 
 use super::Rule::{Many, One};
+use super::narrow::{decoded, encoded, of_results};
 use super::window::described;
 use super::{Site, Table};
 use crate::decompose::arrays::{add_and_round, along, apply, expand, fold, map, matmul, per_channel, repeat, scalar};
 use crate::decompose::contraction::Convolution;
 use crate::decompose::quantized::{Quantized, integer_convolution, integer_matmul, round_to_codes};
+use crate::decompose::storage::working_type;
 use crate::onnx::site::axis_in;
 
 pub const OPS: Table = &[
@@ -52,28 +54,45 @@ fn fitted(b: &mut Builder, site: &Site, x: Value, parameter: Value) -> Result<Va
 }
 
 fn quantize(b: &mut Builder, site: &Site) -> Result<Value> {
-    site.ignore(&["saturate"]);
-    let [x, scale] = site.first()?;
-    let zero = zero_point(b, site, 2, site.dtype("output_dtype")?.unwrap_or(U8))?;
+    site.ignore(&["saturate", "output_dtype"]);
+    let (x, scale, narrow) = (site.input(0)?, decoded(b, site, 1)?, of_results("QuantizeLinear", site)?);
+    let zero = match site.optional(2) {
+        Some(_) => decoded(b, site, 2)?,
+        None => scalar(b, site.element("output_dtype")?.map_or(U8, working_type), 0.0)?,
+    };
     let (scale, zero) = (fitted(b, site, x, scale)?, fitted(b, site, x, zero)?);
     let precision = site.dtype("precision")?.unwrap_or(b.dtype(scale));
     let steps = map(b, [x, scale], |[x, scale]| x.convert(precision) / scale.convert(precision))?;
-    round_to_codes(b, steps, zero)
+    match narrow {
+        Some(Element::Short { bits, signed }) => {
+            let (codes, least) = (round_to_codes(b, steps, zero)?, if signed { -1 << (bits - 1) } else { 0 });
+            map(b, [codes], |[code]| code.max(least).min(least + (1 << bits) - 1))
+        }
+        Some(float) => {
+            map(b, [steps, zero], |[x, zero]| x.convert(F32) + zero).and_then(|x| encoded(b, site, x, float))
+        }
+        None => round_to_codes(b, steps, zero),
+    }
 }
 
 fn dequantize(b: &mut Builder, site: &Site) -> Result<Value> {
-    let [codes, scale] = site.first()?;
-    ensure!(b.dtype(codes).is_integer(), "the codes must be integers, not {}", b.dtype(codes));
-    let zero = zero_point(b, site, 2, b.dtype(codes))?;
+    let (codes, scale) = (decoded(b, site, 0)?, decoded(b, site, 1)?);
+    let is_integer = b.dtype(codes).is_integer();
+    ensure!(is_integer || site.narrow(0).is_some(), "the codes must be integers, not {}", b.dtype(codes));
+    let zero = if site.optional(2).is_some() { decoded(b, site, 2)? } else { scalar(b, b.dtype(codes), 0.0)? };
     let quantized = Quantized { codes, scale: fitted(b, site, codes, scale)?, zero: fitted(b, site, codes, zero)? };
     let floats = quantized.dequantize(b, site.dtype("output_dtype")?.unwrap_or(b.dtype(scale)))?;
-    site.scope.context.dequantized.borrow_mut().insert(floats, quantized);
+    site.scope.context.dequantized.borrow_mut().extend(is_integer.then_some((floats, quantized)));
     Ok(floats)
 }
 
-/// Spreads the range of the input, with zero in it, over the 256 codes.
 fn dynamic_quantize(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
-    let x = site.input(0)?;
+    let Quantized { codes, scale, zero } = dynamic_codes(b, site.input(0)?)?;
+    Ok(vec![codes, scale, zero])
+}
+
+/// Spreads the range of `x`, with zero in it, over the 256 codes.
+pub fn dynamic_codes(b: &mut Builder, x: Value) -> Result<Quantized> {
     let all: Vec<usize> = (0..b.ty(x).rank()).collect();
     let (low, high) = (fold(b, Min, x, &all)?, fold(b, Max, x, &all)?);
     let (low, high) = (b.reshape(low, &[])?, b.reshape(high, &[])?);
@@ -83,7 +102,7 @@ fn dynamic_quantize(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     })?;
     let zero = map(b, [low, scale], |[low, scale]| (-low.min(0.0) / scale).round().convert(U8))?;
     let steps = map(b, [x, scale], |[x, scale]| x / scale)?;
-    Ok(vec![round_to_codes(b, steps, zero)?, scale, zero])
+    Ok(Quantized { codes: round_to_codes(b, steps, zero)?, scale, zero })
 }
 
 /// Makes a vector with an element for each row of a left operand broadcast along the rows.

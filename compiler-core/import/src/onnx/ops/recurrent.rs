@@ -9,6 +9,7 @@ use super::Rule::{Many, Wide};
 use super::activation::{hard_sigmoid, softplus};
 use super::control::over_slices;
 use super::indexing::reverse_prefixes;
+use super::quantization::dynamic_codes;
 use super::{Site, Table};
 use crate::decompose::arrays::{along, apply, extents, float_map, map, matmul, positions, squeeze};
 use crate::decompose::formula::Expr;
@@ -95,6 +96,14 @@ fn lstm(b: &mut Builder, cell: &Cell, input: Value, state: &[Value]) -> Result<V
     })?;
     let output = gate(b, 1, memory)?;
     Ok(vec![float_map(b, [output, memory], |[output, memory]| output * cell.activations[2]([memory]))?, memory])
+}
+
+/// An LSTM whose weights see the hidden state of each step rounded to 8 bits.
+pub fn coarse_lstm(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
+    recur(b, site, &["Sigmoid", "Tanh", "Tanh"], |b, cell, input, state| {
+        let hidden = dynamic_codes(b, state[0])?.dequantize(b, DType::F32)?;
+        lstm(b, cell, input, &[hidden, state[1]])
+    })
 }
 
 fn activation(name: &str) -> Result<Activation> {

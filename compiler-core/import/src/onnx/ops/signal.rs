@@ -19,6 +19,7 @@ pub const OPS: Table = &[
     ("DFT", One(dft)),
     ("HammingWindow", One(hamming)),
     ("HannWindow", One(|b, site| window(b, site, [0.5, 0.5, 0.0]))),
+    ("MelWeightMatrix", One(mel_weights)),
     ("STFT", Wide(&One(short_time))),
 ];
 
@@ -90,4 +91,23 @@ fn short_time(b: &mut Builder, site: &Site) -> Result<Value> {
         frames = apply(b, Mul, &[frames, weights])?;
     }
     transform(b, frames, 2, length, false, site.int("onesided", 1) != 0)
+}
+
+/// Triangles whose corners are evenly spaced in mels, and then rounded down to bins of the spectrum.
+fn mel_weights(b: &mut Builder, site: &Site) -> Result<Value> {
+    let (bands, length) = (site.number(b, 0, "num_mel_bins")?, site.number(b, 1, "dft_length")?);
+    let space = Size::all(&as_extents(&[length.div_euclid(2) + 1, bands])?);
+    let (bin, band) = (positions(b, &space, 0)?, positions(b, &space, 1)?);
+    let [rate, low, high] = [2, 3, 4].map(|n| site.input(n).and_then(|x| b.reshape(x, &[])));
+    let dtype = site.dtype("output_datatype")?.unwrap_or(DType::F32);
+    map(b, [bin, band, rate?, low?, high?], |operands| {
+        let [bin, band, rate, low, high] = operands.map(|x| x.convert(DType::F64));
+        let [low, high] = [low, high].map(|hertz| (hertz / 700.0).log1p());
+        let [left, peak, right] = [0.0, 1.0, 2.0].map(|n| {
+            let hertz = ((band + n) * ((high - low) / (bands as f64 + 2.0)) + low).expm1() * 700.0;
+            (hertz * (length as f64 + 1.0) / rate).floor()
+        });
+        let slope = ((bin - left) / (peak - left)).unless(bin.gt(peak), (right - bin) / (right - peak));
+        slope.max(0.0).unless(bin.eq(peak), 1.0).convert(dtype)
+    })
 }

@@ -12,7 +12,7 @@ use super::Rule::{Many, One, Wide};
 use super::indexing::put_along;
 use super::quantization::{dequantized, scaled_convolution};
 use super::reduction::{linear_positions, norm, norm_by, winning_place};
-use super::{Site, Table};
+use super::{Site, Table, deformable};
 use crate::decompose::arrays::{apply, extents, float_map, fold, mean, per_channel, scalar, start, widen};
 use crate::decompose::contraction::{Convolution, Layout, convolution};
 use crate::decompose::window::{Slide, reduce_window, windows};
@@ -25,6 +25,7 @@ pub const OPS: Table = &[
     ("Col2Im", Wide(&One(columns_to_image))),
     ("Conv", One(conv)),
     ("ConvTranspose", One(conv_transpose)),
+    ("DeformConv", Wide(&One(deformable::convolve))),
     ("GlobalAveragePool", One(|b, site| global_pool(b, site, &mean))),
     ("GlobalLpPool", One(|b, site| global_pool(b, site, &|b, x, dims| norm(b, x, dims, site.int("p", 2) as f64)))),
     ("GlobalMaxPool", One(|b, site| global_pool(b, site, &|b, x, dims| fold(b, Max, x, dims)))),
