@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::Size;
 use davit_ir::flow::{
     Array, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Renaming, Repeat,
     Stage, Step,
@@ -13,7 +14,7 @@ use davit_ir::flow::{
 use davit_ir::hal::BINDING_ALIGNMENT;
 use davit_ir::index::{delinearize, linearize};
 use davit_ir::machine::Machine;
-use davit_ir::size::Symbol;
+use davit_ir::size::{Factor, Symbol};
 use davit_ir::types::volume;
 
 use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
@@ -134,28 +135,42 @@ impl Outliner<'_> {
     }
 }
 
-/// Spells a dispatch with the first of the symbols that are like its own, and gives the way back.
+/// Spells a dispatch with the first of the symbols that are like its own, and gives the way back. What alike symbols
+/// broadcast to counts as one more of them.
 fn rename_symbols(dispatch: &mut Dispatch, all: &BTreeSet<Symbol>) -> Renaming {
     if all.is_empty() {
         return Renaming::default();
     }
-    let sizes = RefCell::new(BTreeSet::new());
+    let kind = |symbol: &Symbol| (symbol.label.clone(), symbol.min, symbol.max, symbol.typical);
+    let kind_of = |factor: &'static Factor| {
+        let own = |part: Size| if let Factor::Symbol(symbol) = part.sole_factor()? { Some(kind(symbol)) } else { None };
+        let kinds: BTreeSet<_> = factor.size().joined().into_iter().map(own).collect();
+        kinds.first().filter(|_| kinds.len() == 1)?.clone()
+    };
+    let (sizes, mut used) = (RefCell::new(BTreeSet::new()), BTreeMap::new());
     dispatch.map_sizes(&|size| {
         sizes.borrow_mut().insert(size);
         size
     });
-    let used: BTreeSet<&Symbol> = sizes.into_inner().into_iter().flat_map(|size| size.symbols()).collect();
-    let (mut free, mut pairs) = (Vec::from_iter(all), Vec::new());
-    for own in used {
-        let is_alike = |other: &&Symbol| {
-            (&other.label, other.min, other.max, other.typical) == (&own.label, own.min, own.max, own.typical)
-        };
-        let first = free.iter().position(is_alike).map_or(own, |position| free.remove(position));
-        pairs.extend((first != own).then(|| (own.clone(), first.clone())));
+    let mut factors: Vec<&Factor> = sizes.into_inner().into_iter().flat_map(Size::factors).collect();
+    while let Some(factor) = factors.pop() {
+        if used.entry(factor).or_insert_with(|| kind_of(factor)).is_none() {
+            factors.extend(factor.operands().into_iter().flat_map(Size::factors));
+        }
     }
-    let forward = Renaming(pairs);
-    dispatch.map_sizes(&|size| forward.apply(size));
-    Renaming(forward.0.into_iter().map(|(own, first)| (first, own)).collect())
+    let (mut free, mut pairs) = (Vec::from_iter(all), Vec::new());
+    for (own, wanted) in used.into_iter().filter_map(|(factor, kind)| Some((factor, kind?))) {
+        let first = free.iter().position(|other| kind(other) == wanted).map(|position| free.remove(position));
+        let Some(first) = first.and_then(|first| Size::symbol(first.clone()).sole_factor()) else {
+            return Renaming::default();
+        };
+        pairs.extend((first != own).then_some((own, first)));
+    }
+    if !pairs.is_empty() {
+        let forward = Renaming(pairs.clone());
+        dispatch.map_sizes(&|size| forward.apply(size));
+    }
+    Renaming(pairs.into_iter().map(|(own, first)| (first, own)).collect())
 }
 
 /// The first element and the type of the part of `memory` that the stages touch, which their indices then count from.

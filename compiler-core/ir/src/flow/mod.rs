@@ -17,7 +17,7 @@ pub use stage::{Access, Contraction, Expr, ExprId, Fold, Kind, Panels, Stage, St
 pub use verify::{verify, verify_stage};
 
 pub use crate::kernel::{Array, Memory};
-use crate::size::{Factor, Symbol};
+use crate::size::Factor;
 use crate::{Location, Size};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,19 +69,14 @@ pub enum Place {
     Temporary,
 }
 
-/// Which of a dispatch's symbols stand for others in one call. The layers of a decoder each have a cache whose length is
+/// Which of a dispatch's factors stand for others in one call. The layers of a decoder each have a cache whose length is
 /// its own, and can still share their kernels.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Renaming(pub Vec<(Symbol, Symbol)>);
+pub struct Renaming(pub Vec<(&'static Factor, &'static Factor)>);
 
 impl Renaming {
     pub fn apply(&self, size: Size) -> Size {
-        let new = |own: &Symbol| self.0.iter().find(|pair| pair.0 == *own).map(|pair| Size::symbol(pair.1.clone()));
-        if self.0.is_empty() {
-            size
-        } else {
-            size.substitute(&|factor| if let Factor::Symbol(own) = factor { new(own) } else { None })
-        }
+        size.substitute(&|own| self.0.iter().find(|pair| pair.0 == own).map(|pair| pair.1.size()))
     }
 
     pub fn array(&self, array: Array) -> Array {

@@ -30,8 +30,7 @@ fn print_block(f: &mut Formatter, head: &str, steps: &[Step], indent: usize) -> 
     for step in steps {
         match step {
             Step::Call { dispatch, bindings, origins: places, renaming } => {
-                let renamed =
-                    join(renaming.0.iter().map(|(own, actual)| format!(" with {} = {}", own.name, actual.name)), "");
+                let renamed = join(renaming.0.iter().map(|(own, actual)| format!(" with {own} = {actual}")), "");
                 let places = origins(f, places);
                 writeln!(f, "{:inner$}call @{dispatch}({}){renamed}{places}", "", list(bindings))?;
             }

@@ -130,6 +130,10 @@ impl Size {
 
     /// What two extents broadcast to, given that they are equal or that one is 1.
     pub fn joint(self, other: Size) -> Size {
+        if self == other { self } else { remember(Question::Joint, self, other, Size::new_joint) }
+    }
+
+    fn new_joint(self, other: Size) -> Size {
         let mut all = [self.joined(), other.joined()].concat();
         all.retain(|&size| size != 1);
         all.sort();

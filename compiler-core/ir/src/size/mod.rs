@@ -135,17 +135,24 @@ impl Size {
 
     /// Replaces each factor that `with` has a value for, within other factors too, and simplifies.
     pub fn substitute(self, with: &dyn Fn(&'static Factor) -> Option<Size>) -> Size {
+        let Size::Open(Polynomial { terms, .. }) = self else { return self };
         let replace = |&factor: &&'static Factor| {
             with(factor).unwrap_or_else(|| factor.rebuilt(|operand| operand.substitute(with)))
         };
-        match self {
-            Size::Fixed(_) => self,
-            Size::Open(polynomial) => polynomial
-                .terms
+        match self.has(&|factor| with(factor).is_some()) {
+            true => terms
                 .iter()
                 .map(|(factors, coefficient)| factors.iter().map(replace).product::<Size>() * *coefficient)
                 .sum(),
+            false => self,
         }
+    }
+
+    /// Whether it has such a factor, within others too.
+    fn has(self, wanted: &dyn Fn(&'static Factor) -> bool) -> bool {
+        let Size::Open(Polynomial { terms, .. }) = self else { return false };
+        let is_within = |factor: &Factor| factor.operands().into_iter().any(|operand| operand.has(wanted));
+        terms.iter().flat_map(|term| &term.0).any(|&factor| wanted(factor) || is_within(factor))
     }
 
     /// The size in a call whose inputs have these shapes.

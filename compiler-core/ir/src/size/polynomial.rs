@@ -57,6 +57,7 @@ pub enum Question {
     ExactQuotient,
     WholePart,
     Gcd,
+    Joint,
     IsNonnegative,
 }
 
