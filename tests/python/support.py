@@ -32,6 +32,15 @@ def model(nodes, inputs, constants=None, outputs=None, opset=22, dims=None):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
+def graph(inputs, nodes, outputs):
+    """A branch or a body. `inputs` gives ONNX Runtime each name's element type, or its whole type."""
+    ports = [
+        helper.make_tensor_value_info(name, ty, None) if isinstance(ty, int) else helper.make_value_info(name, ty)
+        for name, ty in inputs.items()
+    ]
+    return helper.make_graph(nodes, "inner", ports, [helper.make_empty_tensor_value_info(x) for x in outputs.split()])
+
+
 def onnx_runtime(file, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -68,3 +77,24 @@ def assert_close(got, want, tolerance=1e-4):
         return np.testing.assert_array_equal(got, want)
     largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
     np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=tolerance * largest)
+
+
+def compare(folder, nodes, calls, constants=None):
+    """Compiles one module, in which the axes that differ between the calls are open, and checks each call."""
+    dims = {
+        name: [n if all(call[name].shape[axis] == n for call in calls) else None for axis, n in enumerate(x.shape)]
+        for name, x in calls[0].items()
+    }
+    file = model(nodes, calls[0], constants, dims=dims)
+    (folder / "model").write_bytes(file)
+    succeed(folder, "compile", "model", "-o", "model.dvm")
+    for inputs in calls:
+        for got, want in zip(run_file(folder, "model.dvm", inputs), onnx_runtime(file, inputs), strict=True):
+            assert_close(got, want)
+
+
+def refusal(folder, file):
+    (folder / "model").write_bytes(file)
+    done = command(folder, "compile", "model", "-o", "model.dvm")
+    assert done.returncode == 1, done.stderr
+    return done.stderr

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_close, command, model, node, onnx_runtime, run_file, succeed
+from support import assert_close, command, davit, model, node, onnx_runtime, run_file, succeed
 
 F32, I32, I8, U8 = np.float32, np.int32, np.int8, np.uint8
 SIZES = [(1, 1), (2, 5), (3, 19)]
@@ -252,6 +252,20 @@ def test_ops_on_codes(check, op, dtype):
         return {name: codes(b, 3, s, 4, dtype=dtype) for name in "ab"} | {"flags": floats(b, 3, s, 4) > 0}
 
     check(op, make, SCALES | {"z": dtype(21), "zero": I8(0), "w": codes(5, 4, 3, 3, dtype=I8)}, steps=1)
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_mean_of_codes(tmp_path, keepdims):
+    """ONNX Runtime has no kernel for it, so it runs the three ops that define it."""
+    inputs, weights, how = {"a": codes(2, 3, 5)}, SCALES | {"z": U8(21)}, {"axes": [0, -1], "keepdims": keepdims}
+    steps = [
+        node("DequantizeLinear", "a s z", "f"),
+        node("ReduceMean", "f", "m", **how),
+        node("QuantizeLinear", "m t z"),
+    ]
+    (want,) = onnx_runtime(model(steps, inputs, weights, opset=13), inputs)
+    (got,) = davit(tmp_path, model([own("QLinearReduceMean", "a s z t z", **how)], inputs, weights), inputs)
+    assert_close(got, want)
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,12 @@ pub fn check(function: &Function, shapes: &[&[u64]]) -> Result<Closed> {
     check_shapes(&function.signature, shapes)?;
     let broken = |requirement: &Requirement| {
         let Requirement { left, relation, right, what, location } = requirement;
+        let is_open = left.is_open() || right.is_open();
         let [left, right] = [left, right].map(|size| size.at(shapes).typical_int());
         let reason = || format!("{what}: {}", relation.demand(left, right));
-        let message = || misfit(&reason(), &requirement.inputs(), &function.signature, shapes);
+        let message = || {
+            if is_open { misfit(&reason(), &requirement.inputs(), &function.signature, shapes) } else { what.clone() }
+        };
         (!relation.holds(left, right)).then(|| Diagnostic::invalid(message()).at(*location))
     };
     let fault = |block: &Block| function.requirements(block).iter().find_map(broken);

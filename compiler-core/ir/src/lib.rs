@@ -21,6 +21,7 @@ pub mod index;
 pub mod kernel;
 pub mod machine;
 pub mod minifloat;
+pub mod order;
 pub mod scalar;
 mod signature;
 pub mod size;

@@ -5,6 +5,7 @@
 
 use davit_ir::flow::{Access, Expr, Kind, Place, Stage};
 use davit_ir::index::{Atom, Index, Name, axes, linearize};
+use davit_ir::order::Order;
 use davit_ir::types::volume;
 use davit_ir::{Size, TensorType};
 
@@ -70,7 +71,7 @@ pub fn in_panels(
         .filter(|&step| step != 0 && !load.index.is_open() && !load.index.range().1.is_open())?;
     let rest = load.index.with(axis(lane), &Index::default());
     let mut digits: Vec<(Index, Size)> = rest.terms().iter().map(|(atom, weight)| (as_index(atom), *weight)).collect();
-    digits.sort_by_key(|(digit, weight)| (digit.vars()[0].name, std::cmp::Reverse(weight.typical())));
+    digits.order_by(|(digit, weight)| (digit.vars()[0].name, std::cmp::Reverse(weight.typical())));
     let counts: Vec<Size> = digits.iter().map(|(digit, _)| digit.range().1 - digit.range().0 + 1).collect();
     let (source, extents) = (&graph.buffer(buffer_of(load)).ty, [&counts[..], &[extent.into()]].concat());
     if rest.uses_any(|name| matches!(name, Name::Value(_)))

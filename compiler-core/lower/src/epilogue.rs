@@ -6,6 +6,7 @@
 use davit_ir::Size;
 use davit_ir::flow::{Access, Expr, ExprId, Kind, Place, Stage};
 use davit_ir::index::{Atom, Index, Name};
+use davit_ir::order::Order;
 use davit_ir::types::volume;
 
 use crate::fuse::STAGE_OPS;
@@ -71,7 +72,7 @@ fn scatters(graph: &Graph, stage: &Stage) -> bool {
 /// The point of `extents` at which `index` equals `position`, if the index only permutes the digits of the axes.
 pub fn invert(index: &Index, extents: &[Size], position: &Index) -> Option<Vec<Index>> {
     let mut digits: Vec<&(Atom, Size)> = index.terms().iter().collect();
-    digits.sort_by_key(|&&(_, coefficient)| coefficient.typical_int());
+    digits.order_by(|&&(_, coefficient)| coefficient.typical_int());
     // For each axis, its digits as (weight, radix, value).
     let mut parts: Vec<Vec<(Size, Size, Index)>> = vec![Vec::new(); extents.len()];
     let mut expected = Size::ONE;
@@ -85,7 +86,7 @@ pub fn invert(index: &Index, extents: &[Size], position: &Index) -> Option<Vec<I
         expected *= radix;
     }
     let coordinate = |(mut digits, &extent): (Vec<(Size, Size, Index)>, &Size)| {
-        digits.sort_by_key(|(weight, ..)| weight.typical());
+        digits.order_by(|(weight, ..)| weight.typical());
         let covered =
             digits.iter().try_fold(Size::ONE, |next, &(weight, radix, _)| (weight == next).then_some(next * radix));
         (covered == Some(extent)).then(|| digits.into_iter().map(|(weight, _, value)| value * weight).sum())

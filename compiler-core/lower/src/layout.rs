@@ -5,6 +5,7 @@
 //! layer on, whatever order its source uses.
 
 use davit_ir::Size;
+use davit_ir::order::Order;
 use std::cmp::Reverse;
 
 use davit_ir::flow::{Access, BufferId, Expr, ExprId, Kind, Place, Stage};
@@ -58,7 +59,7 @@ fn refine_shape(graph: &mut Graph, id: StageId, store: &Access) -> Option<()> {
     let numbered = graph.stage(id).extents.iter().enumerate().filter(|(_, extent)| **extent != 1);
     let mut strided: Vec<(Size, Size)> =
         numbered.map(|(number, &extent)| Some((store.index.stride(axis(number))?, extent))).collect::<Option<_>>()?;
-    strided.sort_by_key(|(stride, _)| stride.typical_int());
+    strided.order_by(|(stride, _)| stride.typical_int());
     let covered =
         strided.iter().try_fold(Size::ONE, |next, &(stride, extent)| (stride == next).then(|| next * extent))?;
     let ty = &mut graph.buffer_mut(buffer_of(store)).ty;
@@ -83,7 +84,7 @@ fn order_loops(graph: &mut Graph, id: StageId, settled: &[bool]) {
         }
     };
     let Some(keys) = keys else { return };
-    order[sorted.clone()].sort_by_key(|&number| Reverse(keys[number - sorted.start]));
+    order[sorted.clone()].order_by(|&number| Reverse(keys[number - sorted.start]));
     if !order.is_sorted() {
         reorder(&mut graph.stages[id].stage, &order);
     }
@@ -114,7 +115,7 @@ fn following(graph: &Graph, writer: StageId, store: &Access) -> Vec<usize> {
     let mut order: Vec<usize> = (0..coordinates.len()).collect();
     // A scan or a sort walks its depth in the middle of its loops, so has no order to offer.
     if !matches!(graph.stage(writer).kind, Kind::Scan(_) | Kind::Sort { .. }) {
-        order.sort_by_key(|&number| coordinates[number].vars().iter().map(|var| var.name).max());
+        order.order_by(|&number| coordinates[number].vars().iter().map(|var| var.name).max());
     }
     order
 }
@@ -131,7 +132,7 @@ fn windowed_order(graph: &Graph, buffer: BufferId) -> Option<Vec<usize>> {
         let kinds: Vec<_> =
             coordinates.iter().map(|index| (index.uses_any(|name| name >= axis(rank)), !index.uses(rows))).collect();
         let mut order: Vec<usize> = (0..kinds.len()).collect();
-        order.sort_by_key(|&number| kinds[number] == (true, true));
+        order.order_by(|&number| kinds[number] == (true, true));
         kinds.contains(&(true, false)).then_some(order)
     })
 }

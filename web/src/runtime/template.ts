@@ -92,7 +92,10 @@ export class Instances {
     const broken = ({ left, relation, right, what, location, inputs }: Check) => {
       if (Number.isNaN(value(left) + value(right))) return tooLarge();
       const demand = DEMANDS[relation](value(left), value(right));
-      return demand && new DavitError("invalid", this.misfit(`${what}: ${demand}`, shapes, inputs), { location });
+      if (!demand) return undefined;
+      // A branch that fits no shapes has only its reason to give.
+      const message = left >= 0 && right >= 0 ? what : this.misfit(`${what}: ${demand}`, shapes, inputs);
+      return new DavitError("invalid", message, { location });
     };
     for (const check of template.checks ?? []) {
       const error = broken(check);

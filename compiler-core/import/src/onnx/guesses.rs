@@ -3,8 +3,11 @@
 //! PyTorch exports `x.squeeze(2)` as an `If` on that axis's extent, whose branches differ in rank. One of them is then
 //! imported, and each call is required to take it. If the rest of the model does not fit, the import starts again with
 //! another choice.
+//!
+//! A branch on data that does not fit becomes an error in the calls that take it. Since a wrong choice may be the cause,
+//! that comes last.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use davit_ir::Size;
 
@@ -21,6 +24,8 @@ pub struct Guesses {
     /// In the order in which they were first asked for.
     made: RefCell<Vec<(Place, bool)>>,
     failures: u32,
+    has_misfit: Cell<bool>,
+    allows_misfits: bool,
 }
 
 impl Guesses {
@@ -34,6 +39,19 @@ impl Guesses {
 
     pub fn conditions(&self) -> Vec<Size> {
         self.made.borrow().iter().map(|&((_, condition), _)| condition).collect()
+    }
+
+    /// Whether to go on without a branch that does not fit.
+    pub fn allows_misfit(&self) -> bool {
+        self.has_misfit.set(true);
+        self.allows_misfits || self.made.borrow().is_empty()
+    }
+
+    /// Starts the search again with such branches allowed, if that could help.
+    pub fn relent(&mut self) -> bool {
+        let helps = self.has_misfit.get() && !self.allows_misfits && !self.made.get_mut().is_empty();
+        *self = Guesses { allows_misfits: true, ..Guesses::default() };
+        helps
     }
 
     /// Changes the last guess that has not been tried both ways, if there is one, and forgets those after it.

@@ -6,6 +6,7 @@
 
 mod guesses;
 mod inline;
+mod item;
 mod ops;
 mod order;
 mod parse;
@@ -77,11 +78,12 @@ fn with_guesses(b: &mut Builder, import: &dyn Fn(&mut Builder, &Guesses) -> Resu
             Err(error) => error,
         };
         let (error, conditions) = first.take().unwrap_or((error, guesses.conditions()));
-        if !guesses.revise() {
+        if guesses.revise() {
+            first = Some((error, conditions));
+        } else if !guesses.relent() {
             let is_final = conditions.is_empty() || error.help.is_some();
             return Err(if is_final { error } else { extents::refusal(error.message, &conditions) });
         }
-        first = Some((error, conditions));
         b.abandon_function();
     }
 }
@@ -153,6 +155,7 @@ fn inputs<'a>(model: &'a Model, request: &Request) -> Result<Vec<Input<'a>>> {
 fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: &[Binding]) -> Result<Boundary> {
     let graph = &context.model.graph;
     let positions = positions(bindings);
+    b.follows_constants = true;
 
     let (mut arguments, mut names, mut elements) = (Vec::new(), Vec::new(), Vec::new());
     for (binding, port) in bindings.iter().zip(inputs) {

@@ -12,6 +12,7 @@ use davit_ir::text::list;
 use davit_ir::{DType, Diagnostic, Element, Result, Size, ensure};
 
 use super::inline::Scope;
+use super::item::Item;
 use super::syntax::{Attribute, Graph, Tensor};
 use super::tensors;
 use crate::{data, extents};
@@ -30,6 +31,8 @@ pub struct Site<'a> {
     pub outputs: usize,
     /// The element type of each input that has minifloats or short integers.
     pub narrows: &'a [Option<Element>],
+    /// What each input holds. A sequence is not among the `inputs`.
+    pub items: &'a [Item],
     read: Rc<[Cell<bool>]>,
 }
 
@@ -84,7 +87,15 @@ impl<'a> Site<'a> {
         attributes: Vec<(&'a str, &'a Attribute)>,
         outputs: usize,
     ) -> Site<'a> {
-        Site { scope, inputs, read: vec![Cell::new(false); attributes.len()].into(), attributes, outputs, narrows: &[] }
+        Site {
+            scope,
+            inputs,
+            read: vec![Cell::new(false); attributes.len()].into(),
+            attributes,
+            outputs,
+            narrows: &[],
+            items: &[],
+        }
     }
 
     /// The same node, with other values for the inputs that it is given.
@@ -107,12 +118,22 @@ impl<'a> Site<'a> {
         self.inputs.get(position).copied().flatten()
     }
 
+    pub fn item(&self, position: usize) -> Item {
+        let sequence = || self.items.get(position).filter(|item| item.is_sequence()).cloned();
+        self.optional(position).map(Item::Tensor).or_else(sequence).unwrap_or(Item::Absent)
+    }
+
+    pub fn items_from(&self, start: usize) -> Vec<Item> {
+        (start..self.inputs.len()).map(|position| self.item(position)).collect()
+    }
+
     pub fn narrow(&self, position: usize) -> Option<Element> {
         self.narrows.get(position).copied().flatten()
     }
 
     pub fn input(&self, position: usize) -> Result<Value> {
-        self.optional(position).ok_or_else(|| Diagnostic::invalid(format!("input {position} is missing")))
+        let missing = || Diagnostic::invalid(format!("input {position} is missing"));
+        self.optional(position).ok_or_else(|| self.scope.context.firm(missing()))
     }
 
     /// The first `N` inputs.

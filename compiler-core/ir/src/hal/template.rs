@@ -162,6 +162,10 @@ impl Template {
         }
         let broken = |check: &Check| match values.get(check.left).zip(values.get(check.right)) {
             Some((left, right)) if check.relation.holds(left, right) => None,
+            // A branch that fits no shapes has only its reason to give.
+            Some(_) if check.left.fixed().and(check.right.fixed()).is_some() => {
+                Some(Diagnostic::invalid(&check.what).at(check.location))
+            }
             Some((left, right)) => {
                 let reason = format!("{}: {}", check.what, check.relation.demand(left, right));
                 Some(Diagnostic::invalid(misfit(&reason, &check.inputs, signature, shapes)).at(check.location))

@@ -4,6 +4,7 @@ use std::iter::Sum;
 
 use super::{Atom, Index};
 use crate::Size;
+use crate::order::Order;
 
 impl Sum for Index {
     fn sum<I: Iterator<Item = Index>>(parts: I) -> Index {
@@ -107,7 +108,7 @@ impl Index {
         let mut factors: Vec<Size> = self.terms.iter().map(|&(_, coefficient)| coefficient.gcd(divisor)).collect();
         factors.retain(|&factor| factor != 1);
         factors.extend(factors.iter().copied().reduce(Size::gcd));
-        factors.sort_by_key(|factor| factor.typical());
+        factors.order_by(|factor| factor.typical());
         factors.into_iter().rev().filter(|&factor| !factor.is_at_most(1) && factor != divisor).find_map(|factor| {
             let (coarse, fine) = self.split(factor);
             fine.stays_below(factor).then_some((factor, coarse, fine))

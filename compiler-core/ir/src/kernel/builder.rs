@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::{Address, Array, Expr, Kernel, Memory, Statement, Type, Value, Variable};
 use crate::index::{Atom, Index, Name};
 use crate::machine::MatrixUnit;
+use crate::order::Order;
 use crate::scalar::{Scalar, ScalarOp};
 use crate::{DType, Size};
 
@@ -241,7 +242,7 @@ impl Builder {
             terms.push(self.apply(ScalarOp::Mul, &operands));
         }
         // Outer and scalar terms come first, so that their partial sums leave the inner loops.
-        terms.sort_by_key(|&term| (self.ty(term).lanes > 1, self.facts[term.0 as usize].0));
+        terms.order_by(|&term| (self.ty(term).lanes > 1, self.facts[term.0 as usize].0));
         let start = self.size(index.offset());
         terms.into_iter().fold(start, |sum, term| self.apply(ScalarOp::Add, &[term, sum]))
     }

@@ -2,6 +2,7 @@
 
 use super::polynomial::{Question, Term, gcd, remember, times};
 use super::{Factor, Size};
+use crate::order::Order;
 
 impl Factor {
     pub fn size(&'static self) -> Size {
@@ -136,7 +137,7 @@ impl Size {
     fn new_joint(self, other: Size) -> Size {
         let mut all = [self.joined(), other.joined()].concat();
         all.retain(|&size| size != 1);
-        all.sort();
+        all.order_by(|&size| size);
         all.dedup();
         match all.first() {
             None => Size::ONE,

@@ -23,6 +23,8 @@ pub use polynomial::{Factor, Polynomial};
 use polynomial::{Question, remember};
 use serde::{Deserialize, Serialize};
 
+use crate::order::Order;
+
 /// The greatest extent of an open axis, and the most elements of a tensor that has one.
 pub const MAX_OPEN: u64 = i32::MAX as u64;
 
@@ -128,7 +130,7 @@ impl Size {
                 _ => found.extend(factor.operands().into_iter().flat_map(Size::symbols)),
             }
         }
-        found.sort();
+        found.order_by(|&symbol| symbol);
         found.dedup();
         found
     }

@@ -27,6 +27,8 @@ pub struct Builder {
     solved_outside: Vec<BTreeMap<&'static Factor, Size>>,
     /// The elements of the small tensors that were computed from sizes.
     pub(super) followed: BTreeMap<Value, Vec<Fraction>>,
+    /// Whether they are followed even if no extent is open, for a model that computes its shapes with any op.
+    pub follows_constants: bool,
     /// What a new requirement's message starts with, such as the name of a node.
     pub subject: String,
     /// Given to new nodes and to errors.
@@ -46,6 +48,7 @@ impl Default for Builder {
             solved: BTreeMap::new(),
             solved_outside: Vec::new(),
             followed: BTreeMap::new(),
+            follows_constants: false,
             subject: String::new(),
             location: Location::default(),
         }
@@ -129,9 +132,11 @@ impl Builder {
         if let Some(values) = self.fold(&op, operands, &types)? {
             return Ok(values);
         }
-        let sizes = types.first().and_then(|ty| self.follow(&op, operands, ty));
-        if let Some(constant) = sizes.as_ref().and_then(|sizes| constant_of(sizes, types[0].fixed()?)) {
-            return Ok(vec![self.constant(constant)?]);
+        let sizes = self.follow(&op, operands, &types).unwrap_or_default();
+        let constants =
+            Vec::from_iter(sizes.iter().zip(&types).map_while(|(sizes, ty)| constant_of(sizes, ty.fixed()?)));
+        if constants.len() == types.len() {
+            return constants.into_iter().map(|constant| self.constant(constant)).collect();
         }
         let key = op.blocks().is_empty().then(|| (op.clone(), operands.to_vec()));
         if let Some(values) = key.as_ref().and_then(|key| self.shared.get(key)) {
@@ -140,7 +145,7 @@ impl Builder {
         let maker = Some((self.open.len() - 1, self.innermost().nodes.len()));
         let results: Vec<Value> = types.into_iter().map(|ty| self.value(ty, maker)).collect();
         self.shared.extend(key.map(|key| (key, results.clone())));
-        self.followed.extend(sizes.map(|sizes| (results[0], sizes)));
+        self.followed.extend(results.iter().copied().zip(sizes));
         let node = Node { op, operands: operands.to_vec(), results: results.clone(), location: self.location };
         self.innermost().nodes.push(node);
         Ok(results)

@@ -6,14 +6,17 @@
 //! steps that round nothing while the numbers have fewer digits than an f32, and through one last division.
 
 use super::fold::FOLDED_ELEMENTS;
-use super::{Builder, Op, Value};
-use crate::index::{Index, Name, delinearize, linearize};
-use crate::scalar::{Comparison, Scalar, ScalarOp};
+use super::{Builder, Op, Padding, Value};
+use crate::index::{Index, Name, axes, delinearize, linearize};
+use crate::scalar::{Comparison, Lambda, Scalar, ScalarOp, Term};
 use crate::types::volume;
 use crate::{Constant, ConstantData, DType, FixedType, Result, Size, TensorType};
 
 /// A formula of more parts than this is left to a kernel.
 const MOST_WEIGHT: u32 = 512;
+
+/// The most elements among which an open position is followed.
+const MOST_CHOICES: usize = 8;
 
 /// The greatest denominator and numerator of a float constant that is followed.
 const MOST_UNDER: i64 = 1 << 8;
@@ -48,6 +51,10 @@ impl Fraction {
         let is_simple =
             over.fract() == 0.0 && element.to_f64().abs() <= MOST_OVER && over.to_bits() != (-0f64).to_bits();
         Fraction::new(is_simple.then_some(over as i64)?.into(), MOST_UNDER.into())
+    }
+
+    fn is_light(&self) -> bool {
+        self.over.weight().max(self.under.weight()) <= MOST_WEIGHT
     }
 
     /// Whether a float holds it without rounding.
@@ -112,30 +119,38 @@ impl Builder {
         self.concat(&parts, 0)
     }
 
-    /// The elements of the op's result, if that is small and its operands' are known.
-    pub(super) fn follow(&self, op: &Op, operands: &[Value], ty: &TensorType) -> Option<Vec<Fraction>> {
-        let fixed = small(ty).filter(|ty| holds_sizes(ty.dtype) && !self.symbols.is_empty() && !operands.is_empty())?;
+    /// The elements of the op's results, if those are small and its operands' are known.
+    pub(super) fn follow(&self, op: &Op, operands: &[Value], types: &[TensorType]) -> Option<Vec<Vec<Fraction>>> {
+        let is_wanted = (self.follows_constants || !self.symbols.is_empty()) && !operands.is_empty();
+        let ty = types.first().filter(|_| is_wanted && types.iter().all(|ty| holds_sizes(ty.dtype)))?;
+        let fixed = small(ty)?;
         let is_rounded = |&x: &Value| self.dtype(x).is_half();
         if operands.iter().any(is_rounded) {
             return None;
         }
-        let known: Vec<Vec<Fraction>> = operands.iter().map(|&x| self.fractions(x)).collect::<Option<_>>()?;
-        let positions = 0..fixed.elements() as usize;
-        let apply = |op, elements: &[Fraction]| match self.dtype(operands[operands.len() - 1]).is_float() {
-            true => apply_to_floats(op, elements),
-            false => apply(op, &Vec::from_iter(elements.iter().map(|x| x.over)), ty.dtype).map(Fraction::from),
-        };
+        let mut known: Vec<Vec<Fraction>> = operands.iter().map(|&x| self.fractions(x)).collect::<Option<_>>()?;
+        let (positions, shape_of) = (0..fixed.elements() as usize, |n: usize| &self.ty(operands[n]).shape[..]);
+        let apply = |op, elements: &[Fraction]| step(op, elements, self.dtype(operands[operands.len() - 1]), ty.dtype);
+        let row = fixed.shape.last().map_or(1, |&extent| extent as usize);
         let elements: Vec<Fraction> = match op {
             Op::Elementwise(op) => {
                 let at = |at: usize| apply(*op, &Vec::from_iter(known.iter().map(|sizes| sizes[at])));
                 positions.map(at).collect::<Option<_>>()?
             }
             Op::View { map, shape } => {
-                let index = linearize(map, &self.ty(operands[0]).shape);
-                let at = |at: usize| {
-                    known[0].get(evaluate(&index, shape, at as u64, &known[1..])?.fixed()? as usize).copied()
-                };
+                let index = linearize(map, shape_of(0));
+                let at = |at: usize| pick(&known[0], evaluate(&index, shape, at as u64, &known[1..])?);
                 positions.map(at).collect::<Option<_>>()?
+            }
+            Op::Pad(padding) => {
+                let mut padded = vec![known[1][0]; positions.len()];
+                let place = |(at, pad): (Index, &Padding)| at * (pad.interior as i64 + 1) + pad.low;
+                let index =
+                    linearize(&Vec::from_iter(axes(shape_of(0)).into_iter().zip(padding).map(place)), &ty.shape);
+                for (&element, at) in known[0].iter().zip(0..) {
+                    *padded.get_mut(evaluate(&index, shape_of(0), at, &[])?.fixed()? as usize)? = element;
+                }
+                padded
             }
             &Op::Concat { axis } => {
                 let rows = volume(&fixed.shape[..axis]) as usize;
@@ -153,10 +168,96 @@ impl Builder {
                 };
                 positions.map(total).collect::<Option<_>>()?
             }
+            Op::Scan { combiner } if operands.len() == 2 => {
+                for at in positions {
+                    let total = if at % row == 0 { known[1][0] } else { known[0][at - 1] };
+                    known[0][at] = call(combiner, &[total, known[0][at]])?;
+                }
+                known.swap_remove(0)
+            }
+            Op::Contract { lhs, rhs, depth, .. } if operands.iter().all(|&x| self.dtype(x) == ty.dtype) => {
+                let terms = volume(depth).fixed().filter(|&terms| terms <= FOLDED_ELEMENTS)?;
+                let space = [&ty.shape[..], depth].concat();
+                let sides = [linearize(lhs, shape_of(0)), linearize(rhs, shape_of(1))];
+                let mut sums = vec![Fraction::from(Size::ZERO); positions.len()];
+                for at in 0..fixed.elements() * terms {
+                    let factor = |n: usize| pick(&known[n], evaluate(&sides[n], &space, at, &[])?);
+                    let sum = &mut sums[(at / terms) as usize];
+                    *sum = apply(ScalarOp::Add, &[*sum, apply(ScalarOp::Mul, &[factor(0)?, factor(1)?])?])?;
+                }
+                sums
+            }
+            Op::Scatter { map, combiner } if types.len() == 1 => {
+                let mut target = known.remove(0);
+                for (&update, at) in known[0].iter().zip(0..) {
+                    let mut place = Some(0);
+                    for (index, &extent) in map.iter().zip(&fixed.shape) {
+                        let own = evaluate(index, shape_of(1), at, &known[1..])?.as_int()? as u64;
+                        place = place.filter(|_| own < extent).map(|outer| outer * extent + own);
+                    }
+                    if let Some(old) = place.map(|place| &mut target[place as usize]) {
+                        *old = call(combiner, &[*old, update])?;
+                    }
+                }
+                target
+            }
+            Op::Sort { less } => return sorted(known, row, less),
             _ => return None,
         };
-        elements.iter().all(|x| x.over.weight().max(x.under.weight()) <= MOST_WEIGHT).then_some(elements)
+        elements.iter().all(Fraction::is_light).then(|| vec![elements])
     }
+}
+
+/// The element at a position, which may be open.
+fn pick(elements: &[Fraction], position: Size) -> Option<Fraction> {
+    if !position.is_open() {
+        return elements.get(position.fixed()? as usize).copied();
+    }
+    let mut picked = *elements.first().filter(|_| elements.len() <= MOST_CHOICES)?;
+    for (&element, at) in elements.iter().zip(0u64..).skip(1) {
+        let operands = [Size::from(at).one_if_at_most(position).into(), element, picked];
+        let are_whole = element.under == 1 && picked.under == 1;
+        picked = step(ScalarOp::Select, &operands, DType::I64, DType::I64).filter(|_| are_whole)?;
+    }
+    Some(picked)
+}
+
+/// Sorts each row stably, by exchanging neighbours.
+fn sorted(mut tensors: Vec<Vec<Fraction>>, row: usize, less: &Lambda) -> Option<Vec<Vec<Fraction>>> {
+    for end in 0..tensors[0].len() {
+        for at in (end - end % row..end).rev() {
+            let both = [at + 1, at].map(|at| Vec::from_iter(tensors.iter().map(|elements| elements[at])));
+            let swaps = call(less, &both.concat())?.over;
+            for elements in &mut tensors {
+                let pair = [elements[at], elements[at + 1]];
+                (elements[at], elements[at + 1]) = (pick(&pair, swaps)?, pick(&pair, Size::ONE - swaps)?);
+            }
+        }
+    }
+    Some(tensors)
+}
+
+/// The first result of a lambda.
+fn call(lambda: &Lambda, arguments: &[Fraction]) -> Option<Fraction> {
+    let typed = Vec::from_iter(arguments.iter().copied().zip(lambda.params.iter().copied()).map(Some));
+    let results = lambda.fold(&typed, |term, operands| match *term {
+        Term::Constant(value) => Some((Fraction::of(value)?, value.dtype())),
+        Term::Apply(op, _) => {
+            let (elements, dtypes): (Vec<_>, Vec<_>) = operands.iter().copied().collect::<Option<_>>()?;
+            let to = op.result(&dtypes).ok().filter(|&to| holds_sizes(to))?;
+            Some((step(op, &elements, dtypes[dtypes.len() - 1], to)?, to))
+        }
+    });
+    Some(results[0]?.0)
+}
+
+/// An op whose last operand has the type `from`.
+fn step(op: ScalarOp, operands: &[Fraction], from: DType, to: DType) -> Option<Fraction> {
+    let result = match from.is_float() {
+        true => apply_to_floats(op, operands),
+        false => apply(op, &Vec::from_iter(operands.iter().map(|x| x.over)), to).map(Fraction::from),
+    };
+    result.filter(Fraction::is_light)
 }
 
 /// The tensor of these elements, if all are fixed.
@@ -206,7 +307,7 @@ fn apply(op: ScalarOp, operands: &[Size], dtype: DType) -> Option<Size> {
         Abs => x.abs(),
         Add => x + y,
         Sub => x - y,
-        Mul => x * y,
+        Mul => Some(x * y).filter(|product| product.is_open() || !is_huge(product))?,
         Div | Rem if x.is_nonnegative() && y.is_nonnegative() && y != 0 => {
             if op == Div {
                 x / y
@@ -221,6 +322,7 @@ fn apply(op: ScalarOp, operands: &[Size], dtype: DType) -> Option<Size> {
         Min => x.min(y),
         Max => x.max(y),
         Not if dtype == DType::Bool => one - x,
+        Not => -x - one,
         And if dtype == DType::Bool => x * y,
         Or if dtype == DType::Bool => x.max(y),
         Xor if dtype == DType::Bool => (x - y).abs(),

@@ -101,6 +101,12 @@ impl Builder {
         self.require(left, Relation::AtMost, right, what)
     }
 
+    /// Makes it an error to take the branch that is being built.
+    pub fn forbid(&mut self, what: &str) {
+        let requirement = Requirement { location: self.location, ..Requirement::at_most(Size::ONE, 0, what) };
+        self.innermost().requirements.push(requirement);
+    }
+
     /// Whether a tensor of one shape could have the other.
     pub fn may_equal(&self, x: &[Size], y: &[Size]) -> bool {
         x.len() == y.len() && x.iter().zip(y).all(|(&x, &y)| !self.known(x).is_never(self.known(y)))

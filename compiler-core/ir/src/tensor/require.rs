@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Block, Function, Node, Op};
 use crate::index::{Index, Name};
+use crate::order::Order;
 use crate::text::{Cursor, origins, quoted, unescape};
 use crate::{Location, Result, Size};
 
@@ -82,7 +83,7 @@ impl Requirement {
     pub fn inputs(&self) -> Vec<u32> {
         let mut inputs: Vec<u32> =
             [self.left, self.right].iter().flat_map(|size| size.symbols()).map(|symbol| symbol.input).collect();
-        inputs.sort_unstable();
+        inputs.order_by(|&input| input);
         inputs.dedup();
         inputs
     }

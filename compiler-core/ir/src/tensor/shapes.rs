@@ -3,6 +3,7 @@
 use super::verify::check_size;
 use super::{Builder, Op, Padding, Value};
 use crate::index::{Index, axes, delinearize, linearize};
+use crate::order::Order;
 use crate::scalar::{Lambda, Scalar, ScalarOp};
 use crate::text::list;
 use crate::types::volume;
@@ -141,7 +142,7 @@ impl Builder {
         combiner: Lambda,
     ) -> Result<Vec<Value>> {
         let mut dims = dims.to_vec();
-        dims.sort_unstable();
+        dims.order_by(|&dim| dim);
         let mut operands = inputs.iter().map(|&input| self.move_last(input, &dims)).collect::<Result<Vec<_>>>()?;
         operands.extend(inits);
         self.op(Op::Reduce { axes: dims.len(), combiner }, &operands)

@@ -10,6 +10,7 @@ use davit_ir::Size;
 use davit_ir::flow::{self, BufferId, Place};
 use davit_ir::hal::{self, ALIGNMENT, Formula, Formulas, Quantity};
 use davit_ir::machine::{Machine, Shader};
+use davit_ir::order::Order;
 
 use super::lives::Lives;
 
@@ -79,7 +80,7 @@ pub fn arena_layout(
     let reach = if lives.spans.keys().any(|&id| bytes(id).is_open()) { usize::MAX } else { 1 };
     let mut temporaries: Vec<_> =
         lives.spans.iter().filter(|(id, _)| flow.buffers[id.index()].place == Place::Temporary).collect();
-    temporaries.sort_by_key(|&(_, span)| span);
+    temporaries.order_by(|&(_, span)| span);
     // What lies at each typical offset, with its end and its last moment.
     let mut live: BTreeMap<u64, (BufferId, u64, usize)> = BTreeMap::new();
     let mut below: BTreeMap<(u64, BufferId), Vec<BufferId>> = BTreeMap::new();

@@ -6,6 +6,7 @@
 use davit_ir::flow::{Access, Array, Expr, ExprId, Kind, Stage, Store};
 use davit_ir::index::Index;
 use davit_ir::kernel::Builder;
+use davit_ir::order::Order;
 
 use super::loops::{Span, nest, nest_blocks, with_lanes};
 use super::scope::Body;
@@ -52,7 +53,7 @@ fn ready_values(stage: &Stage) -> Vec<ExprId> {
         }
     }
     read.retain(|&id| !late[id.index()] && matches!(stage.expr(id), Expr::Apply(..)));
-    read.sort_unstable();
+    read.order_by(|&id| id);
     read.dedup();
     read
 }

@@ -10,6 +10,7 @@ use davit_ir::flow::Renaming;
 use davit_ir::hal::{BINDING_ALIGNMENT, Formulas, Pool, Quantity};
 use davit_ir::kernel::{Address, Array, Kernel, Memory, Statement, walk};
 use davit_ir::machine::Shader;
+use davit_ir::order::Order;
 use davit_ir::{Diagnostic, Result, Size};
 
 use crate::allocate::{Command, Paging, Slot, copies, part_of};
@@ -58,7 +59,7 @@ impl Wiring {
             }
         });
         let mut cheapest: Vec<usize> = (0..written.len()).collect();
-        cheapest.sort_by_key(|&n| tensors[n].bytes().typical() << u32::from(written[n]));
+        cheapest.order_by(|&n| tensors[n].bytes().typical() << u32::from(written[n]));
         // Each tensor that is left out takes a binding.
         let fewest = cheapest.len().saturating_sub(room as usize);
         let mut choices =

@@ -1,45 +1,84 @@
-//! Branches and loops. What a loop carries must keep its shape, and what it stacks must have a known length.
+//! Branches and scans.
+
+use std::cell::OnceCell;
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Block, Builder, Op, Value};
 use davit_ir::types::MAX_ELEMENTS;
-use davit_ir::{DType, Diagnostic, Fault, Result, Size, ensure};
+use davit_ir::{DType, Diagnostic, Fault, Result, Size, TensorType, ensure};
 
-use super::Rule::Many;
-use super::{Site, Table};
-use crate::decompose::arrays::{map, positions};
+use super::Rule::{Items, Many};
+use super::{Site, Table, loops};
+
 use crate::decompose::ordering::SliceLoop;
 use crate::decompose::sizes::conform_all;
+use crate::onnx::inline::Context;
+use crate::onnx::item::Item;
 use crate::onnx::site::axis_in;
-use crate::onnx::syntax::Graph;
 
-pub const OPS: Table = &[("If", Many(branch)), ("Loop", Many(repeat)), ("Scan", Many(scan))];
+pub const OPS: Table = &[("If", Items(branch)), ("Loop", Items(loops::repeat)), ("Scan", Many(scan))];
 
 /// If the condition is known, the other branch need not even fit the shapes.
-fn branch(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
+fn branch(b: &mut Builder, site: &Site) -> Result<Vec<Item>> {
     let graphs = [site.graph("else_branch")?, site.graph("then_branch")?];
     let condition = b.reshape(site.input(0)?, &[])?;
     ensure!(b.dtype(condition) == DType::Bool, "the condition cannot be {}", b.dtype(condition));
-    let arm = |b: &mut Builder, taken: bool| site.scope.nested(b, graphs[usize::from(taken)], &[]);
+    // The results with their tensors taken out, in which the branches must agree.
+    let forms = OnceCell::new();
+    let arm = |b: &mut Builder, taken: bool| {
+        let mut results = site.scope.nested_items(b, graphs[usize::from(taken)], &[])?;
+        let values = results.iter_mut().flat_map(Item::values).map(|x| std::mem::replace(x, condition)).collect();
+        if *forms.get_or_init(|| results.clone()) != results {
+            return Err(Diagnostic::unsupported("its branches give sequences or optionals that are not alike"));
+        }
+        Ok(values)
+    };
     let selector = b.convert(condition, DType::I32)?;
-    match b.sizes(condition).map(|known| known[0]) {
+    let values = match b.sizes(condition).map(|known| known[0]) {
         Some(Size::Fixed(known)) => arm(b, known != 0),
         Some(open) => branch_on_size(b, selector, open, &arm, &|| site.scope.context.guesses.choose(graphs[0], open)),
-        None => {
-            let first = b.block(&[], |b, _| arm(b, false))?;
-            let types = b.types(&first.results);
-            let second =
-                b.block(&[], |b, _| arm(b, true).and_then(|results| conform_all(b, &results, &types, BRANCHES)))?;
-            b.op(Op::Case { branches: vec![first, second] }, &[selector])
-        }
-    }
+        None => branch_on_data(b, site.scope.context, selector, &arm),
+    }?;
+    let mut results = forms.into_inner().unwrap_or_default();
+    results.iter_mut().flat_map(Item::values).zip(values).for_each(|(place, x)| *place = x);
+    Ok(results)
 }
 
 const BRANCHES: &str = "the extents of the branches' results";
-const STATE: &str = "the extents of a loop's state";
 
 /// Inlines the branch for one value of the condition.
 type Arm<'a> = &'a dyn Fn(&mut Builder, bool) -> Result<Vec<Value>>;
+
+/// An `If` whose condition depends on data. A branch that does not fit its inputs fails the calls that take it.
+fn branch_on_data(b: &mut Builder, context: &Context, selector: Value, arm: Arm) -> Result<Vec<Value>> {
+    let (firm_errors, mut types) = (context.firm_errors.get(), None::<Vec<TensorType>>);
+    let mut trials = Vec::new();
+    for taken in [false, true] {
+        let own = types.as_deref().unwrap_or_default();
+        let trial = b.block(&[], |b, _| arm(b, taken).and_then(|results| conform_all(b, &results, own, BRANCHES)));
+        match &trial {
+            Ok(block) => types = Some(b.types(&block.results)),
+            Err(error) => {
+                let is_misfit = error.fault == Fault::Invalid && context.firm_errors.get() == firm_errors;
+                if !is_misfit || !context.guesses.allows_misfit() {
+                    return Err(error.clone());
+                }
+            }
+        }
+        trials.push(trial);
+    }
+    let mut branches = Vec::new();
+    for (trial, name) in trials.into_iter().zip(["else", "then"]) {
+        branches.push(match (trial, &types) {
+            (Err(error), Some(types)) => b.block(&[], |b, _| {
+                b.forbid(&format!("{} takes its `{name}` branch, which does not fit: {error}", b.subject));
+                types.iter().map(|ty| b.splat(Scalar::zero(ty.dtype), &ty.shape)).collect()
+            })?,
+            (trial, _) => trial?,
+        });
+    }
+    b.op(Op::Case { branches }, &[selector]).map_err(|error| context.firm(error))
+}
 
 /// An `If` whose condition the shapes decide. Its results' extents may then depend on the branch, but if their ranks
 /// would, or one branch fits no shapes, every call must take the same.
@@ -165,46 +204,4 @@ fn scan(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
         *x = b.transpose(stack, &order)?;
     }
     Ok(results)
-}
-
-fn repeat(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
-    let (body, carried) = (site.graph("body")?, site.rest(2)?);
-    ensure!(body.outputs.len() > carried.len(), "the body must give a condition and {} values", carried.len());
-    let going = site.optional(1).map_or_else(|| b.splat(Scalar::bool(true), &[]), Ok)?;
-    if body.outputs.len() > carried.len() + 1 {
-        return stacking_loop(b, site, body, going, &carried);
-    }
-    let limit = site.optional(0).map_or_else(|| b.splat(Scalar::int(DType::I64, i64::MAX.into()), &[]), Ok)?;
-    let (limit, zero) = (b.reshape(limit, &[])?, b.splat(Scalar::zero(DType::I64), &[])?);
-    let first = [vec![zero, going], carried].concat();
-    let params = b.types(&first);
-    let condition = b.block(&params, |b, state| {
-        let going = b.reshape(state[1], &[])?;
-        Ok(vec![map(b, [state[0], limit, going], |[count, limit, going]| count.lt(limit) & going)?])
-    })?;
-    let body = b.block(&params, |b, state| {
-        let mut next = site.scope.nested(b, body, state)?;
-        // Without a first condition, the body's is ignored.
-        next[0] = if site.optional(1).is_some() { b.reshape(next[0], &params[1].shape)? } else { state[1] };
-        next.insert(0, map(b, [state[0]], |[count]| count + 1)?);
-        conform_all(b, &next, &params, STATE)
-    })?;
-    Ok(b.op(Op::While { condition, body }, &first)?.split_off(2))
-}
-
-/// A loop that stacks results, which must run to its known trip count.
-fn stacking_loop(b: &mut Builder, site: &Site, body: &Graph, going: Value, carried: &[Value]) -> Result<Vec<Value>> {
-    let check_going = |b: &Builder, going: Value| match b.as_splat(going) == Some(Scalar::bool(true)) {
-        false if site.optional(1).is_some() => {
-            Err(Diagnostic::unsupported("it may stop early, so the length of what it stacks depends on data"))
-        }
-        _ => Ok(()),
-    };
-    check_going(b, going)?;
-    let counts = positions(b, &[site.open_number(b, 0, "M")?.max(0)], 0)?;
-    over_slices(b, &[counts], carried, &|b, count, state| {
-        let mut results = site.scope.nested(b, body, &[count, &[going], state].concat())?;
-        check_going(b, results.remove(0))?;
-        Ok(results)
-    })
 }

@@ -76,14 +76,19 @@ fn slice(b: &mut Builder, site: &Site) -> Result<Value> {
 fn split(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let x = site.input(0)?;
     let axis = site.axis(0, b.ty(x).rank())?;
-    let (extent, parts) = (b.ty(x).shape[axis], site.int("num_outputs", site.outputs as i64) as u64);
-    ensure!(parts > 0 && parts == site.outputs as u64, "it cannot give {parts} parts to {} outputs", site.outputs);
-    let even = extent.div_ceil(parts);
+    let (extent, count) = (b.ty(x).shape[axis], site.int("num_outputs", site.outputs as i64) as u64);
+    ensure!(count > 0 && count == site.outputs as u64, "it cannot give {count} parts to {} outputs", site.outputs);
+    let even = extent.div_ceil(count);
     let sizes = match site.open_list(b, 1, "split")? {
         Some(_) => site.shape(b, 1, "split")?,
-        None => (0..parts).map(|part| even.min((extent - even * part).max(0))).collect(),
+        None => (0..count).map(|part| even.min((extent - even * part).max(0))).collect(),
     };
-    let total: Size = sizes.iter().sum();
+    parts(b, x, axis, sizes)
+}
+
+/// Cuts `x` into parts with these extents along `axis`.
+pub fn parts(b: &mut Builder, x: Value, axis: usize, sizes: Vec<Size>) -> Result<Vec<Value>> {
+    let (total, extent): (Size, _) = (sizes.iter().sum(), b.ty(x).shape[axis]);
     ensure!(!total.is_never(extent), "the parts [{}] do not add up to {extent}", list(&sizes));
     b.require_equal(total, extent, "the sum of the parts, and the extent")?;
     let mut end = Size::ZERO;

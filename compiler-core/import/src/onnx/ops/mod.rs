@@ -8,6 +8,7 @@ mod elementwise;
 mod grams;
 mod indexing;
 mod layout;
+mod loops;
 mod loss;
 mod microsoft;
 mod ml;
@@ -22,14 +23,17 @@ mod reduction;
 mod regions;
 mod resize;
 mod sampling;
+mod sequences;
 mod shape;
 mod signal;
+mod turns;
 mod window;
 
 use davit_ir::scalar::ScalarOp;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{Diagnostic, Result};
 
+use super::item::{Item, items, tensors};
 use super::site::Site;
 use crate::decompose::arrays::{apply, float_map, widened};
 use crate::decompose::formula::Expr;
@@ -42,13 +46,15 @@ pub enum Rule {
     Function(fn([Expr; 1]) -> Expr),
     One(fn(&mut Builder, &Site) -> Result<Value>),
     Many(fn(&mut Builder, &Site) -> Result<Vec<Value>>),
+    /// An op that may take or give sequences.
+    Items(fn(&mut Builder, &Site) -> Result<Vec<Item>>),
     /// An op of several steps, which takes 16-bit floats as f32 so that only its results are rounded.
     Wide(&'static Rule),
 }
 
 type Table = &'static [(&'static str, Rule)];
 
-const FAMILIES: [(&str, Table); 23] = [
+const FAMILIES: [(&str, Table); 24] = [
     ("Arithmetic and logic", elementwise::OPS),
     ("Activations", activation::OPS),
     ("Shapes and constants", shape::OPS),
@@ -68,6 +74,7 @@ const FAMILIES: [(&str, Table); 23] = [
     ("Signals", signal::OPS),
     ("Losses", loss::OPS),
     ("Control flow", control::OPS),
+    ("Sequences and optionals", sequences::OPS),
     ("Text", grams::OPS),
     ("Previews", preview::OPS),
     ("Classical models", ml::OPS),
@@ -83,8 +90,14 @@ pub fn find(op: &str) -> Option<Rule> {
     FAMILIES.iter().flat_map(|(_, table)| *table).find(|(name, _)| *name == op).map(|&(_, rule)| rule)
 }
 
-pub fn build(b: &mut Builder, op: &str, site: &Site) -> Result<Vec<Value>> {
-    let results = delegate(b, op, site)?;
+pub fn build(b: &mut Builder, op: &str, site: &Site) -> Result<Vec<Item>> {
+    let results = match find(op) {
+        Some(Rule::Items(build)) => build(b, site)?,
+        _ if site.items.iter().any(Item::is_sequence) => {
+            return Err(Diagnostic::unsupported("it cannot take a sequence"));
+        }
+        _ => items(&delegate(b, op, site)?),
+    };
     site.check_all_read().map(|()| results)
 }
 
@@ -99,6 +112,7 @@ fn follow(b: &mut Builder, rule: Rule, site: &Site) -> Result<Vec<Value>> {
         Rule::Function(function) => vec![float_map(b, site.first()?, function)?],
         Rule::One(build) => vec![build(b, site)?],
         Rule::Many(build) => build(b, site)?,
+        Rule::Items(build) => tensors(&build(b, site)?)?,
         Rule::Wide(&rule) => {
             let given: Vec<Value> = site.inputs.iter().flatten().copied().collect();
             widened(b, &given, |b, wide| follow(b, rule, &site.with_inputs(wide)))?

@@ -121,7 +121,10 @@ pub fn winning_place(
     tie: ScalarOp,
 ) -> Result<Value> {
     let best = fold(b, extreme, x, dims)?;
-    let never = b.splat(start(tie, DType::I64), &[])?;
+    // Among sizes, any place that loses every tie will do. The greatest integer could not be part of a formula.
+    let known = b.sizes(x).and_then(|_| b.elements(places)).unwrap_or_default();
+    let loser = known.into_iter().reduce(|x, y| if tie.eval(&[x, y]) == x { y } else { x });
+    let never = b.splat(loser.unwrap_or(start(tie, DType::I64)), &[])?;
     let candidates =
         map(b, [x, best, places, never], |[x, best, at, never]| never.unless(x.eq(best) | x.is_nan(), at))?;
     fold(b, tie, candidates, dims)
@@ -183,9 +186,24 @@ fn top_k(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
         // Adding zero makes the two zeros one.
         keys = map(b, [x], |[x]| total_order_key((x + 0.0).unless(x.is_nan(), f64::NAN)))?;
     }
-    if site.int("largest", 1) == 0 {
+    let descending = site.int("largest", 1) != 0;
+    if !descending {
         keys = b.apply(ScalarOp::Not, &[keys])?;
     }
     let found = along_last(b, &[x, keys], axis, |b, moved| top_k_by(b, moved[0], moved[1], k))?;
-    Ok(vec![found[0], b.convert(found[1], DType::I64)?])
+    let values =
+        match b.sizes(x).filter(|sizes| sizes.len() <= 5 && b.ty(x).rank() == 1 && sizes.iter().any(|x| x.is_open())) {
+            Some(sizes) => sorted_sizes(b, sizes, descending, b.dtype(x)).and_then(|all| b.slice_axis(all, 0, 0, k))?,
+            None => found[0],
+        };
+    Ok(vec![values, b.convert(found[1], DType::I64)?])
+}
+
+/// Minima and maxima make far shorter formulas than picking by position does.
+fn sorted_sizes(b: &mut Builder, mut sizes: Vec<Size>, descending: bool, dtype: DType) -> Result<Value> {
+    for at in (0..sizes.len()).flat_map(|end| (0..end).rev()) {
+        let (least, most) = (sizes[at].min(sizes[at + 1]), sizes[at].max(sizes[at + 1]));
+        (sizes[at], sizes[at + 1]) = if descending { (most, least) } else { (least, most) };
+    }
+    b.size_list(&sizes, dtype)
 }

@@ -1,5 +1,6 @@
 //! Ops that read a shape, give a tensor another, or make a tensor from one.
 
+use davit_ir::order::Order;
 use davit_ir::scalar::Scalar;
 use davit_ir::scalar::ScalarOp::Ceil;
 use davit_ir::tensor::{Builder, Value, check_size};
@@ -7,7 +8,7 @@ use davit_ir::text::list;
 use davit_ir::types::volume;
 use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
 
-use super::Rule::One;
+use super::Rule::{Items, One};
 use super::{Site, Table};
 use crate::decompose::arrays::{self, extents, floats, integers, joint_shape, map, positions};
 use crate::extents::refusal;
@@ -19,7 +20,7 @@ pub const OPS: Table = &[
     ("Expand", One(expand)),
     ("EyeLike", One(eye)),
     ("Flatten", One(flatten)),
-    ("Identity", One(|_, site| site.input(0))),
+    ("Identity", Items(|_, site| Ok(site.items_from(0)))),
     ("Range", One(range)),
     ("Reshape", One(reshape)),
     ("Shape", One(shape)),
@@ -145,7 +146,7 @@ fn unsqueeze(b: &mut Builder, site: &Site) -> Result<Value> {
     let mut shape = b.shape(x);
     check_size(&vec![Size::ONE; shape.len() + axes.len()])?;
     let mut dims = axes_in(&axes, shape.len() + axes.len())?;
-    dims.sort_unstable();
+    dims.order_by(|&dim| dim);
     dims.into_iter().for_each(|axis| shape.insert(axis, Size::ONE));
     b.reshape(x, &shape)
 }

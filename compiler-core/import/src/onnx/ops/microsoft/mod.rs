@@ -41,6 +41,7 @@ pub const OPS: Table = &[
     ("com.microsoft.QLinearGlobalAveragePool", One(|b, site| quantized::pool(b, site, "GlobalAveragePool"))),
     ("com.microsoft.QLinearLeakyRelu", One(|b, site| quantized::unary(b, site, "LeakyRelu"))),
     ("com.microsoft.QLinearMul", One(|b, site| quantized::binary(b, site, "Mul"))),
+    ("com.microsoft.QLinearReduceMean", One(|b, site| quantized::unary(b, site, "ReduceMean"))),
     ("com.microsoft.QLinearSigmoid", One(|b, site| quantized::unary(b, site, "Sigmoid"))),
     ("com.microsoft.QLinearSoftmax", One(quantized::classes)),
     ("com.microsoft.QLinearWhere", One(quantized::select)),
