@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from support import assert_close, command, model, node, onnx_runtime, run_file, succeed
+from support import assert_close, command, davit, model, node, onnx_runtime, run_file, succeed
 
 FEATURES = 5
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
@@ -228,6 +228,7 @@ def test_a_refusal_names_the_node(tmp_path, x, changes, message):
     assert "TreeEnsembleClassifier node that makes `label`" in done.stderr
 
 
-def test_a_zip_map_is_refused_with_the_way_around_it(tmp_path):
-    (tmp_path / "model").write_bytes(classical("ZipMap", awkward(), classlabels_int64s=range(FEATURES)))
-    assert "`zipmap=False`" in command(tmp_path, "compile", "model", "-o", "module.dvm").stderr
+def test_a_zip_map_gives_its_scores_as_a_tensor(tmp_path):
+    scores = np.float32([[0.25, 0.75]])
+    file = model([node("ai.onnx.ml.ZipMap", "x", classlabels_int64s=[4, 7])], {"x": scores})
+    assert_close(*davit(tmp_path, file, {"x": scores}), scores)

@@ -16,7 +16,9 @@ mod stage;
 mod target;
 mod turns;
 
-pub use davit_import::{GivenInput, Outline, Source, Survey, UnsupportedOp, Weight, WeightFile, supported_ops};
+pub use davit_import::{
+    GivenInput, Interface, Outline, Source, Survey, UnsupportedOp, Weight, WeightFile, supported_ops,
+};
 pub use davit_lower::PASSES;
 pub use format::Format;
 pub use model::{Code, Model, Request, Summary, Weights};

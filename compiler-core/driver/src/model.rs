@@ -22,6 +22,7 @@ pub struct Request {
     pub given: Vec<GivenInput>,
     pub weights: Vec<Weights>,
     pub external: Vec<Source>,
+    pub check_indices: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,14 +66,25 @@ impl Request {
     /// Asks for the model as it stands.
     pub fn new(model: Source) -> Request {
         let (entries, shapes, dims, bounds, given, weights, external) = Default::default();
-        Request { model, entries, shapes, dims, bounds, given, weights, external }
+        Request { model, entries, shapes, dims, bounds, given, weights, external, check_indices: false }
     }
 
     fn open(self, sources: &dyn Sources) -> Result<davit_import::Request> {
-        let Request { model, entries, shapes, dims, bounds, given, weights, external } = self;
+        let Request { model, entries, shapes, dims, bounds, given, weights, external, check_indices } = self;
         let weights = weights.into_iter().map(|file| file.open(sources)).collect::<Result<_>>()?;
         let (source, length) = (model.id, model.bytes);
-        Ok(davit_import::Request { source, length, entries, shapes, dims, bounds, given, weights, external })
+        Ok(davit_import::Request {
+            source,
+            length,
+            entries,
+            shapes,
+            dims,
+            bounds,
+            given,
+            weights,
+            external,
+            check_indices,
+        })
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{Model, Request, Source, Stage, Target, finish_shaders};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
     Survey(Source),
+    /// Answered with an ONNX model's [`Interface`](crate::Interface).
+    Interface(Source),
     Outline(Request),
     /// Answered with the model's [`Summary`](crate::Summary). The later questions are about this model.
     Import(Request),
@@ -35,6 +37,7 @@ impl Session {
     fn try_answer(&mut self, sources: &dyn Sources, question: &[u8]) -> Result<Vec<u8>> {
         Ok(match decode(question)? {
             Question::Survey(model) => success(Model::survey(sources, &model)?),
+            Question::Interface(model) => success(davit_import::interface(sources, model.id, model.bytes)?),
             Question::Outline(request) => success(Model::outline(sources, request)?),
             Question::Import(request) => success(self.model.insert(Model::import(sources, request)?).summary()),
             Question::TensorProgram => success(self.model()?.tensor_program()),

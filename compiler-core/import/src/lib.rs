@@ -15,7 +15,7 @@ mod stablehlo;
 mod unsupported;
 
 use davit_ir::{Result, Sources};
-pub use onnx::{Survey, supported_ops, survey};
+pub use onnx::{Interface, Survey, interface, supported_ops, survey};
 pub use outline::{OpenPort, OpenType, Outline};
 pub use request::{GivenInput, Imported, Request, Source, Weight, WeightFile};
 pub use stablehlo::supported_ops as supported_stablehlo_ops;

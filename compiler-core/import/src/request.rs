@@ -24,6 +24,9 @@ pub struct Request {
     pub weights: Vec<WeightFile>,
     /// The files of an ONNX model's external data, named as in [`Survey::files`](crate::Survey::files).
     pub external: Vec<Source>,
+    /// Whether an index of an ONNX model that is out of range ends the call with an error.
+    #[serde(default)]
+    pub check_indices: bool,
 }
 
 /// A file or buffer that the host has opened.
@@ -39,7 +42,7 @@ impl Request {
     /// Asks for the model as it stands.
     pub fn new(source: SourceId, length: u64) -> Request {
         let (entries, shapes, dims, bounds, given, weights, external) = Default::default();
-        Request { source, length, entries, shapes, dims, bounds, given, weights, external }
+        Request { source, length, entries, shapes, dims, bounds, given, weights, external, check_indices: false }
     }
 }
 

@@ -18,7 +18,7 @@ impl std::fmt::Display for UnsupportedOp {
         let UnsupportedOp { op, nodes, first } = self;
         let more = if *nodes > 1 { format!(" and {} more", nodes - 1) } else { String::new() };
         let reason = match &op[..] {
-            "ai.onnx.ml.ZipMap" => "; its result is no tensor, so export with `zipmap=False`",
+            "ai.onnx.ml.ZipMap" => "; its result is no tensor, so it can only be an output of the model",
             op if DATA_DEPENDENT.contains(&op) => "; its result's shape depends on data",
             _ => "",
         };

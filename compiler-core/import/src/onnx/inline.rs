@@ -29,7 +29,7 @@ const NAMED_LEVELS: usize = 3;
 pub struct Context<'a> {
     pub model: &'a Model,
     pub sources: &'a dyn Sources,
-    request: &'a Request,
+    pub request: &'a Request,
     pub guesses: &'a Guesses,
     nodes: Cell<u32>,
     /// How many errors were [`firm`](Context::firm).

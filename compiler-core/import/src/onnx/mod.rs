@@ -6,7 +6,9 @@
 
 mod guesses;
 mod inline;
+mod interface;
 mod item;
+mod labels;
 mod ops;
 mod order;
 mod parse;
@@ -21,6 +23,7 @@ use davit_ir::text::list;
 use davit_ir::{Diagnostic, Extent, Location, Result, SourceId, Sources, ensure};
 use guesses::Guesses;
 use inline::Context;
+pub use interface::{Interface, interface};
 pub use ops::supported_ops;
 pub use survey::Survey;
 use syntax::{Dim, Model, OPSETS, Port};

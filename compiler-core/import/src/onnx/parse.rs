@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use davit_ir::tensor::MAX_DEPTH;
 use davit_ir::{Diagnostic, Result, SourceId, Sources, ensure};
 
+use super::labels;
 use super::syntax::{Attribute, Dim, External, Function, Graph, Model, Node, OPSETS, Port, Tensor};
 use super::wire::{Reader, Span};
 
@@ -26,6 +27,7 @@ pub fn model(sources: &dyn Sources, source: SourceId, length: u64) -> Result<Mod
     // Older exporters list the initializers among the inputs.
     let constant: BTreeSet<&String> = model.graph.initializers.iter().map(|tensor| &tensor.name).collect();
     model.graph.inputs.retain(|input| !constant.contains(&input.name));
+    model.labels = labels::take(&mut model.graph);
     Ok(model)
 }
 
@@ -39,7 +41,7 @@ fn qualified([domain, name, overload]: [String; 3]) -> String {
 }
 
 /// The last field of this number in a message.
-fn find(r: &mut Reader, message: Span, wanted: u64) -> Result<Option<Span>> {
+pub fn find(r: &mut Reader, message: Span, wanted: u64) -> Result<Option<Span>> {
     let mut found = None;
     r.fields(message, &mut |_, number, payload| {
         found = (number == wanted).then_some(payload).or(found);
@@ -48,12 +50,12 @@ fn find(r: &mut Reader, message: Span, wanted: u64) -> Result<Option<Span>> {
     Ok(found)
 }
 
-fn find_text(r: &mut Reader, message: Span, number: u64) -> Result<String> {
+pub fn find_text(r: &mut Reader, message: Span, number: u64) -> Result<String> {
     let payload = find(r, message, number)?;
     r.text(payload.unwrap_or_default())
 }
 
-fn find_integer(r: &mut Reader, message: Span, number: u64) -> Result<Option<i64>> {
+pub fn find_integer(r: &mut Reader, message: Span, number: u64) -> Result<Option<i64>> {
     find(r, message, number)?.map(|payload| r.integer(payload)).transpose()
 }
 

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
+use super::labels::Labels;
 use super::wire::Span;
 
 /// Before 7, ops broadcast by other rules. A later version may change what an op means.
@@ -15,6 +18,8 @@ pub struct Model {
     pub graph: Graph,
     /// By the op that calls them.
     pub functions: BTreeMap<String, Function>,
+    /// By the position of the output that had them.
+    pub labels: BTreeMap<usize, Labels>,
 }
 
 #[derive(Default)]
@@ -41,6 +46,7 @@ pub struct Port {
     pub dims: Option<Vec<Dim>>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Dim {
     Fixed(u64),
     Named(String),

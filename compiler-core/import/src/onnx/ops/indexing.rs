@@ -1,5 +1,6 @@
 //! Ops that read or write at places that their inputs give. A negative index counts from the end. Beyond the ends,
-//! where ONNX gives no answer, a read takes the nearest element and a write is skipped.
+//! where ONNX gives no answer, a read takes the nearest element and a write is skipped, unless the request
+//! has them [`checked`].
 
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::Lambda;
@@ -8,6 +9,7 @@ use davit_ir::tensor::{Builder, Op, Value};
 use davit_ir::{DType, Result, Size, ensure};
 
 use super::Rule::One;
+use super::bounds::{checked, ends};
 use super::{Site, Table};
 use crate::decompose::arrays::{along, expand, extents, map, positions, rearrange, scalar, widened};
 use crate::decompose::indexing::{Indexing, gather, scatter, take};
@@ -29,8 +31,7 @@ pub const OPS: Table = &[
 /// Counts negative indices from the end. There is one extent, or one for each place along the indices' last axis.
 fn from_start(b: &mut Builder, indices: Value, extents: &[Size]) -> Result<Value> {
     ensure!(b.dtype(indices).is_integer(), "the indices cannot be {}", b.ty(indices));
-    let ends = b.size_list(extents, DType::I64)?;
-    let ends = if extents.len() == 1 { b.reshape(ends, &[])? } else { ends };
+    let ends = ends(b, extents)?;
     let dtype = if extents.iter().all(|n| n.is_open() || n.is_below(1u64 << 31)) && b.dtype(indices) == DType::I32 {
         DType::I32
     } else {
@@ -42,11 +43,16 @@ fn from_start(b: &mut Builder, indices: Value, extents: &[Size]) -> Result<Value
     })
 }
 
+/// The places that indices stand for.
+fn places(b: &mut Builder, site: &Site, indices: Value, extents: &[Size]) -> Result<Value> {
+    from_start(b, indices, extents).and_then(|places| checked(b, site, places, extents))
+}
+
 fn gather_slices(b: &mut Builder, site: &Site) -> Result<Value> {
     let [x, indices] = site.first()?;
     let shape = b.shape(x);
     let axis = site.axis(0, shape.len())?;
-    let indices = from_start(b, indices, &[shape[axis]])?;
+    let indices = places(b, site, indices, &[shape[axis]])?;
     let Some(known) = b.sizes(indices) else { return take(b, x, indices, axis, 0) };
     for &index in &known {
         let is_outside = index.is_below(0) || shape[axis].is_at_most(index);
@@ -89,7 +95,7 @@ pub fn put_along(b: &mut Builder, [x, indices, updates]: [Value; 3], axis: usize
 fn gather_elements(b: &mut Builder, site: &Site) -> Result<Value> {
     let [x, indices] = site.first()?;
     let axis = site.axis(0, b.ty(x).rank())?;
-    let indices = from_start(b, indices, &[b.ty(x).shape[axis]])?;
+    let indices = places(b, site, indices, &[b.ty(x).shape[axis]])?;
     take_along(b, x, indices, axis)
 }
 
@@ -108,7 +114,7 @@ fn points(b: &mut Builder, site: &Site) -> Result<(Value, Indexing)> {
         indexed_axes: (batch..end).collect(),
         vector_axis: rank - 1,
     };
-    Ok((from_start(b, indices, &shape[batch..end])?, indexing))
+    Ok((places(b, site, indices, &shape[batch..end])?, indexing))
 }
 
 fn gather_points(b: &mut Builder, site: &Site) -> Result<Value> {
@@ -160,7 +166,7 @@ fn combine(b: &mut Builder, [x, updates]: [Value; 2], reduction: &str, put: Put)
 fn scatter_elements(b: &mut Builder, site: &Site) -> Result<Value> {
     let [x, indices] = site.first()?;
     let axis = site.axis(0, b.ty(x).rank())?;
-    let indices = from_start(b, indices, &[b.ty(x).shape[axis]])?;
+    let indices = places(b, site, indices, &[b.ty(x).shape[axis]])?;
     scatter_with(b, site, &|b, x, updates, combiner| put_along(b, [x, indices, updates], axis, combiner))
 }
 

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod bounds;
 mod control;
 mod deformable;
 mod elementwise;

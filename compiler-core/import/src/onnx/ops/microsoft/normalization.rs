@@ -10,6 +10,7 @@ use super::quantized::floats;
 use super::{Site, call};
 use crate::decompose::arrays::{add_and_round, extents, fold, map, widen};
 use crate::decompose::indexing::take;
+use crate::onnx::ops::bounds::checked;
 
 /// Normalizes `x` plus the terms. Gives the result, the mean, the inverse deviation and the sum.
 fn of_sum(
@@ -44,14 +45,18 @@ pub fn embed(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     site.ignore(&["mask_index_type"]);
     let tokens = site.input(0)?;
     let shape @ [batch, steps] = extents(b, tokens)?;
-    let words = take(b, site.input(2)?, tokens, 0, 0)?;
+    let rows = |b: &mut Builder, table: Value, indices: Value| {
+        let [count, _] = extents(b, table)?;
+        checked(b, site, indices, &[count]).and_then(|indices| take(b, table, indices, 0, 0))
+    };
+    let words = rows(b, site.input(2)?, tokens)?;
     let places = match site.optional(8) {
-        Some(places) => take(b, site.input(3)?, places, 0, 0)?,
+        Some(places) => rows(b, site.input(3)?, places)?,
         None => b.slice_axis(site.input(3)?, 0, 0, steps)?,
     };
     let segments = site.optional(1).map(|segments| {
         let segments = b.conform(segments, &shape, "the tokens and their segments")?;
-        take(b, site.input(4)?, segments, 0, 0)
+        rows(b, site.input(4)?, segments)
     });
     let weights = [Some(site.input(5)?), Some(site.input(6)?)];
     let results = of_sum(b, site, words, [Some(places), segments.transpose()?], weights, true)?;

@@ -9,6 +9,7 @@ use super::{Site, forward};
 use crate::decompose::arrays::{add_and_round, extents, map, repeat, scalar, softmax};
 use crate::decompose::indexing::take;
 use crate::decompose::quantized::{Quantized, integer_matmul, round_to_codes};
+use crate::onnx::ops::bounds::checked;
 use crate::onnx::ops::quantization::{dynamic_codes, scaled_matmul};
 use crate::onnx::ops::recurrent::coarse_lstm;
 use crate::onnx::site::axis_in;
@@ -164,6 +165,7 @@ pub fn gather_blocks(b: &mut Builder, site: &Site) -> Result<Value> {
         let index = index.convert(I64);
         index.unless(index.lt(0), index + shape[axis])
     })?;
+    let places = checked(b, site, places, &[shape[axis]])?;
     let taken = |b: &mut Builder, x: Value| {
         let x = b.conform(x, &blocks, "the blocks of the codes")?;
         repeat(b, x, blocked, block, shape[blocked]).and_then(|x| take(b, x, places, axis, 0))
