@@ -13,17 +13,20 @@ usage() {
     cat >&2 <<'END'
 usage: ./x run ARGS...      build, and run `davit ARGS...`
        ./x test [ARGS...]   run every test, or those that `cargo test ARGS...` chooses
-       ./x test-python      compare with ONNX Runtime and NumPy; it takes pytest's arguments
+       ./x python ARGS...   build the Python package, and run `python ARGS...` with it
+       ./x test-python      test that package, and compare with ONNX Runtime and NumPy; it takes pytest's arguments
+       ./x test-torch       test the back end of torch.compile, in the oldest Python that the package supports
        ./x test-web         run the tests of the npm package and the playground
-       ./x test-install     install in each of the three ways, and use each from a clean folder
+       ./x test-install     install in each way, and use each from a clean folder
          --release DIR        take a release that is already written
          --quick              have `cargo install` reuse the build folder and its profile
        ./x www [--port N]   build the playground, and serve it on 127.0.0.1
        ./x bench [FILTER]   run the benchmarks
        ./x compare MODEL... time ONNX files beside ONNX Runtime; see `./x compare --help`
        ./x dist DIR         write a release: the command in DIR/bin, the libraries in DIR/lib and DIR/include,
-                            the package DIR/npm and the site DIR/www
+                            the packages in DIR/npm and DIR/python, and the site DIR/www
          --rocm-source TREE   build its ROCm device libraries from their source
+       ./x wheel DIR        write only the Python package, in DIR
        ./x env COMMAND...   run a command, such as cargo, with the toolchain
 END
     exit 2
@@ -97,6 +100,20 @@ cargo_here() { (cd "$root" && cargo "$@"); }
 # Naming the tests gives every dependency the features that it has under `./x test`, so that it is built only once.
 build() { cargo_here build --package={davit-cli,davit-tests} --bin davit "$@"; }
 
+# Only Davit's own crates gain from a release's settings, so the dependencies are those of the usual build.
+for_release=(--config=profile.dev.{opt-level=3,debug-assertions=false,overflow-checks=false,incremental=false})
+
+# Puts on PYTHONPATH the package as it is in the checkout, over the usual build.
+link_python_package() {
+    local folder=$CARGO_TARGET_DIR/python
+    build --package=davit-python --lib "$@"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    cp --recursive --symbolic-link "$root/python/davit" "$folder"
+    ln --symbolic "$CARGO_TARGET_DIR/debug/libdavit_python.so" "$folder/davit/_native.abi3.so"
+    export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+}
+
 # The tools that build and check the npm package.
 install_web_tools() {
     [[ $root/node_modules/.package-lock.json -nt $root/package-lock.json ]] || (cd "$root" && npm ci >&2)
@@ -130,14 +147,16 @@ install_packages() {
         fail "$1 (Debian: ${*:2})"
 }
 
-# ONNX Runtime and the other packages that tests and benchmarks compare Davit with.
-install_python_tools() {
-    local wanted=$root/tests/python/requirements.txt
-    cmp --quiet "$wanted" "$cache/python/installed" && return
-    python3 -m venv --clear "$cache/python" || fail "these tests need Python 3 with venv (Debian: python3-venv)"
-    "$python" -m pip install --quiet --disable-pip-version-check --requirement "$wanted" >&2
-    cp "$wanted" "$cache/python/installed"
+# Makes the folder $1 a virtual environment with the requirements $2.
+create_venv() {
+    cmp --quiet "$2" "$1/installed" && return
+    python3 -m venv --clear "$1" || fail "this needs Python 3 with venv (Debian: python3-venv)"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$2" >&2
+    cp "$2" "$1/installed"
 }
+
+# ONNX Runtime and the other packages that tests and benchmarks compare Davit with.
+install_python_tools() { create_venv "$cache/python" "$root/tests/python/requirements.txt"; }
 
 install_chromium() {
     has chromium || has chromium-browser || has google-chrome ||
@@ -187,6 +206,20 @@ forget_folders() (
     done
 )
 
+# Writes the wheel into the folder $1, with the ROCm device libraries that are installed under $2.
+ship_wheel() {
+    local tools=$cache/maturin/bin work=$CARGO_TARGET_DIR/wheel
+    create_venv "$cache/maturin" "$root/python/requirements.txt"
+    rm -rf "$work"
+    mkdir -p "$1"
+    (cd "$root" && PATH=$tools:$PATH maturin build --locked --profile dev "${for_release[@]}" --strip \
+        --compression-method stored --out "$work")
+    "$tools/wheel" unpack --dest "$work" "$work"/*.whl >&2
+    "$root/bitcode/stage-rocm.sh" "$2" "$work"/*/davit || fail "install them there"
+    forget_folders "$work"/*/davit/_native.abi3.so
+    "$tools/wheel" pack --dest-dir "$1" "$work"/*/ >&2
+}
+
 test_web() {
     install_chromium
     export DAVIT_PACKAGE=$CARGO_TARGET_DIR/npm DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit DAVIT_OLDEST_NODE
@@ -199,7 +232,19 @@ test_web() {
 
 test_python() {
     install_python_tools
+    link_python_package
     (cd "$root" && DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit "$python" -B -m pytest "$@")
+}
+
+# PyTorch comes from conda-forge, since its wheel brings gigabytes of CUDA.
+test_torch() {
+    local wanted=$root/tests/torch/environment.yml
+    if ! cmp --quiet "$wanted" "$cache/torch/installed"; then
+        create_environment "$cache/torch" "$wanted"
+        cp "$wanted" "$cache/torch/installed"
+    fi
+    link_python_package
+    (cd "$root" && "$cache/torch/bin/python" -B -m pytest --override-ini=addopts= -p no:cacheprovider tests/torch "$@")
 }
 
 verb=${1:-}
@@ -220,16 +265,26 @@ test)
     cargo_here test --workspace "$@"
     [[ $* == "" || $* == --locked ]] || exit 0
     test_python
+    test_torch
     test_web
     ;;
 test-install)
     set_up
     "$root/tests/install.sh" "$@"
     ;;
+python)
+    set_up
+    install_python_tools
+    link_python_package --quiet
+    exec "$python" -B "$@"
+    ;;
 test-python)
     set_up
-    build
     test_python "$@"
+    ;;
+test-torch)
+    set_up
+    test_torch "$@"
     ;;
 test-web)
     set_up
@@ -264,15 +319,20 @@ dist)
         "$root/bitcode/build-rocm.sh" "$3" "$LLVM_SYS_221_PREFIX" "$rocm"
     fi
     "$root/bitcode/stage-rocm.sh" "$rocm" "$1/bin" || fail "install them there, or pass --rocm-source"
-    # Only Davit's own crates gain from a release's settings, so the dependencies are those of the usual build.
-    build --config=profile.dev.{opt-level=3,debug-assertions=false,overflow-checks=false,incremental=false}
+    build "${for_release[@]}"
     install --strip "$CARGO_TARGET_DIR/debug/davit" "$1/bin/davit"
+    ship_wheel "$1/python" "$rocm"
     ship_libraries "$1"
     ship_examples "$1"
     build_package "$1/npm" --release
     forget_folders "$1/bin/davit" "$1"/lib/libdavit.{so,a} "$1"/npm/*.wasm
     vite build "$1/npm" "$1/www" --logLevel warn
     cp -r "$root"/{LICENSE,README.md,docs} "$1"
+    ;;
+wheel)
+    (($# == 1)) || usage
+    set_up
+    ship_wheel "$1" "$LLVM_SYS_221_PREFIX"
     ;;
 env)
     (($# > 0)) || usage

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs Davit in each of the three ways, and uses it from a clean folder. `./x test-install` runs this.
+# Installs Davit in each way, and uses it from a clean folder. `./x test-install` runs this.
 #
 #   --release DIR   takes the release that `./x dist DIR` wrote, instead of making one
 #   --quick         has `cargo install` use the dev profile and the usual build folder, which saves building wasmtime
 #
-# `cargo install --git` sees only what is committed.
+# `cargo install --git` and `pip install git+...` see only what is committed.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -53,6 +53,17 @@ use_command() {
     expect rocm-gfx1100 bare "$1" inspect rocm.dvm
 }
 
+# Installs the Python package from $1 in a new environment, and uses it and its command.
+use_python_package() {
+    python3 -m venv 'an environment'
+    local bin="$PWD/an environment/bin"
+    "$bin/python" -m pip install --quiet --disable-pip-version-check "$1"
+    use_command "$bin/davit"
+    expect "used  $PWD/an environment/" bare "$bin/davit" doctor
+    cp "$root/tests/installed.py" .
+    expect 'all is well' bare "$bin/python" installed.py "$minilm"
+}
+
 total='sum 22,1.5,49,9'
 [[ $release != "$work/built" ]] || "$root/x" dist "$release"
 
@@ -93,8 +104,24 @@ npm install --offline --no-audit --silent --cache .npm "./$(npm pack --silent --
 expect "$total" node program.js model.mlir
 expect "$total" node program.js "$fixtures/wasm.dvm"
 
+tools=$work/tools/bin
+python3 -m venv "$work/tools"
+"$tools/pip" install --quiet --disable-pip-version-check auditwheel huggingface_hub
+minilm=$("$tools/python" -c 'from huggingface_hub import hf_hub_download as download
+print(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))')
+
+begin 'the wheel'
+wheel=$(echo "$release"/python/*.whl)
+(($(stat --format=%s "$wheel") <= 65000000)) || { echo "the wheel exceeds 65 MB" >&2 && exit 1; }
+"$tools/auditwheel" show "$wheel" | tr '\n' ' ' | grep 'consistent with the following platform tag: "manylinux' >/dev/null
+use_python_package "$wheel"
+if grep --recursive --files-with-matches --fixed-strings "${folders[@]/#/--regexp=}" 'an environment'/lib/*/*/davit*; then exit 1; fi
+
+begin 'pip install'
+use_python_package "git+file://$root"
+
 begin 'cargo install'
 cargo install --locked --git "file://$root" --root "$PWD/root" "${how[@]}" davit-cli
 use_command "$PWD/root/bin/davit"
 
-echo '== all three installations work'
+echo '== all the installations work'

@@ -56,7 +56,7 @@ impl Variant {
 }
 
 fn microkernels(criterion: &mut Criterion) {
-    let host = davit_commands::host_cpu::target();
+    let host = davit_compiler::host_cpu::target();
     let mut targets = Registry::new(Some(host.clone())).select(&["cpu*".into()]).unwrap();
     targets.retain(|target| target.requires.iter().all(|feature| host.requires.contains(feature)));
     let mut seen = std::collections::BTreeSet::new();

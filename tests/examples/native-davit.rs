@@ -1,6 +1,6 @@
 //! The `davit` command over a natively linked core: quicker to rebuild, and open to a debugger. It is not shipped.
 
-use davit_commands::{Core, Sources};
+use davit_compiler::{Core, Sources};
 use davit_driver::Session;
 use davit_ir::Result;
 
@@ -16,5 +16,8 @@ impl Core for NativeCore {
 }
 
 fn main() -> std::process::ExitCode {
-    davit_commands::main(|sources| Ok(Box::new(NativeCore { session: Session::default(), sources })))
+    davit_commands::main(std::env::args_os(), |sources| {
+        Ok(Box::new(NativeCore { session: Session::default(), sources }))
+    })
+    .into()
 }

@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import onnxruntime
@@ -54,6 +56,14 @@ def command(folder, *arguments):
 
 def succeed(folder, *arguments):
     done = command(folder, *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def python(script):
+    """What a script prints, in a process of its own."""
+    arguments = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

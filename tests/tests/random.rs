@@ -176,7 +176,7 @@ fn loaded(
 }
 
 fn cpu_targets() -> Vec<Target> {
-    let host = davit_commands::host_cpu::target();
+    let host = davit_compiler::host_cpu::target();
     let mut targets = Registry::new(Some(host.clone())).select(&["cpu*".into()]).unwrap();
     targets.retain(|target| target.requires.iter().all(|feature| host.requires.contains(feature)));
     targets.push(host.without_microkernels());

@@ -1,8 +1,5 @@
 //! The `davit` command. It compiles only through the core that it embeds, which runs under wasmtime.
 
-mod engine;
-mod sandbox;
-
 fn main() -> std::process::ExitCode {
-    davit_commands::main(sandbox::start)
+    davit_commands::main(std::env::args_os(), davit_sandbox::start).into()
 }

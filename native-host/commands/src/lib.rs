@@ -6,32 +6,21 @@ mod args;
 mod commands;
 mod compiler;
 mod data;
-mod external;
-mod files;
-mod header;
-pub mod host_cpu;
 mod output;
 mod progress;
-mod report;
-mod rocm;
 mod runner;
 pub mod wasm;
 
-use std::process::ExitCode;
-use std::thread;
+use std::ffi::OsString;
+use std::{env, thread};
 
 use clap::Parser;
-pub use compiler::{Core, StartCore};
-pub use files::Sources;
+use davit_compiler::{File, STACK_BYTES, StartCore, report};
 
-use crate::files::File;
-
-/// The core, the interpreter and LLVM all recurse as deeply as a program nests. Untouched stack costs nothing.
-const STACK_BYTES: usize = 256 << 20;
-
-/// Runs this process's command line. The status is 1 if the model, data or environment is at fault, and 2 for usage.
-pub fn main(start_core: StartCore) -> ExitCode {
-    let command = args::Command::parse();
+/// Runs a command line. The status is 1 if the model, data or environment is at fault, and 2 for usage.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, start_core: StartCore) -> u8 {
+    let command = args::Command::parse_from(arguments);
+    let coloured = output::has_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let work = move || {
         let mut model = None;
         let opened = command.model().map(|options| File::open(&options.path)?.into_utf8()).transpose();
@@ -39,7 +28,7 @@ pub fn main(start_core: StartCore) -> ExitCode {
             model = file;
             commands::execute(&command, model.as_ref(), start_core)
         });
-        outcome.map_err(|diagnostic| report::render(&diagnostic, model.as_ref()))
+        outcome.map_err(|diagnostic| report::render(&diagnostic, model.as_ref(), coloured))
     };
     let outcome = match thread::Builder::new().name("davit".into()).stack_size(STACK_BYTES).spawn(work) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -48,8 +37,8 @@ pub fn main(start_core: StartCore) -> ExitCode {
     outcome.map_or_else(
         |message| {
             output::remark(&message);
-            ExitCode::FAILURE
+            1
         },
-        |()| ExitCode::SUCCESS,
+        |()| 0,
     )
 }

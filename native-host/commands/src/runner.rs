@@ -3,6 +3,7 @@
 use std::num::NonZero;
 use std::time::{Duration, Instant};
 
+use davit_compiler::File;
 use davit_driver::{Backend, Code, Format, Target};
 use davit_ir::dvm::Variant;
 use davit_ir::kernel::Kernel;
@@ -15,7 +16,6 @@ use crate::args::Call;
 use crate::compiler::{self, Compiler, StartCore};
 use crate::data::inputs::{self, Given};
 use crate::data::{Tensor, views};
-use crate::files::File;
 use crate::progress;
 
 pub struct Runner {
@@ -55,8 +55,8 @@ impl Engine {
 impl Runner {
     /// The `given` inputs decide the dimensions that a model leaves open.
     pub fn new(start_core: StartCore, file: &File, call: &Call, given: &[Given]) -> Result<Runner> {
-        ensure!(call.model.entries.len() <= 1, "only one --entry can be run at a time");
-        call.model.check_schedule(call.target.as_slice())?;
+        ensure!(call.model.options.entries.len() <= 1, "only one --entry can be run at a time");
+        call.model.options.check_schedule(call.target.as_slice())?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = call.threads.map_or_else(cores, usize::from);
         let start = Instant::now();
@@ -65,7 +65,7 @@ impl Runner {
         }
 
         let target = choose_target(call.target.as_deref().unwrap_or("cpu"))?;
-        let mut compiler = Compiler::import(start_core, file, &call.model, inputs::shapes(given))?;
+        let mut compiler = compiler::import(start_core, file, &call.model, inputs::shapes(given))?;
         let signatures = compiler.summary.signatures.clone();
         if let Some((engine, start)) = Engine::without_code(&mut compiler, &target)? {
             let entry = choose_entry(&signatures, call, given)?;
@@ -179,8 +179,8 @@ fn stored_module(file: &File, call: &Call, given: &[Given]) -> Result<Option<Mod
     let mut module = Module::parse(&file.bytes)?;
     // Where inputs are to be made up, these choose their open extents.
     let may_choose = given.is_empty() && module.signatures.iter().any(Signature::is_open);
-    let keeps_shapes = may_choose || (call.model.shapes.is_empty() && call.model.dims.is_empty());
-    ensure!(keeps_shapes && call.model.weights.is_empty(), "a module's shapes and weights are fixed");
+    let keeps_shapes = may_choose || (call.model.options.shapes.is_empty() && call.model.options.dims.is_empty());
+    ensure!(keeps_shapes && call.model.options.weights.is_empty(), "a module's shapes and weights are fixed");
     if let Some(wanted) = &call.target {
         module.keep_target(wanted);
     }
@@ -190,7 +190,7 @@ fn stored_module(file: &File, call: &Call, given: &[Given]) -> Result<Option<Mod
 /// The entry point of the wanted name. If several have it, the shapes of the inputs decide, and of those that take
 /// them, the one with the fewest open extents is the quickest.
 fn choose_entry(signatures: &[Signature], call: &Call, given: &[Given]) -> Result<usize> {
-    let wanted = match (call.model.entries.first(), signatures) {
+    let wanted = match (call.model.options.entries.first(), signatures) {
         (Some(name), _) => name,
         (None, [only]) => &only.name,
         (None, _) => "main",

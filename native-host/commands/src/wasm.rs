@@ -26,11 +26,6 @@ pub fn load_any(module: &Module, threads: usize) -> Result<Instance> {
     })
 }
 
-/// An executable in the WebAssembly text format.
-pub fn text(executable: &[u8]) -> Result<Vec<u8>> {
-    wasmprinter::print_bytes(executable).map(String::into_bytes).map_err(|error| Diagnostic::bug(error.to_string()))
-}
-
 struct WasmDriver {
     threads: ThreadPool,
     /// One for each thread.

@@ -2,6 +2,7 @@
 
 #include <lld/Common/Driver.h>
 #include <llvm/Support/CrashRecoveryContext.h>
+#include <llvm/Support/Signals.h>
 #include <llvm/Support/raw_ostream.h>
 
 LLD_HAS_DRIVER(elf)
@@ -14,6 +15,8 @@ extern "C" bool davit_link_elf(const char *const *arguments, size_t count,
   // Without this, a fatal error in lld ends the process before its message is shown.
   llvm::CrashRecoveryContext::Enable();
   lld::Result result = lld::lldMain({arguments, count}, stream, stream, {{lld::Gnu, &lld::elf::link}});
+  // lld takes over SIGINT, SIGUSR1 and others to remove its temporary file, and they belong to the program around it.
+  llvm::sys::unregisterHandlers();
   llvm::CrashRecoveryContext::Disable();
   report(context, text.data(), text.size());
   return result.retCode == 0;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use davit_compiler::File;
 use davit_ir::{Result, ensure};
 use davit_runtime::vm::Profile;
 use serde_json::json;
@@ -10,7 +11,6 @@ use super::{milliseconds, profile};
 use crate::args::Bench;
 use crate::compiler::StartCore;
 use crate::data::inputs;
-use crate::files::File;
 use crate::runner::Runner;
 use crate::{output, progress};
 
@@ -27,7 +27,7 @@ pub fn bench(options: &Bench, model: &File, start_core: StartCore) -> Result<()>
     ensure!(!options.profile || runner.host_program().is_some(), "the target {} cannot be profiled", runner.target());
     let signature = &runner.signature;
     let inputs = if given.is_empty() {
-        inputs::made_up(signature, &options.call.model)?
+        inputs::made_up(signature, &options.call.model.options)?
     } else {
         inputs::bind(&given, signature)?
     };

@@ -3,25 +3,26 @@
 use std::io;
 use std::path::Path;
 
+use davit_compiler::File;
+use davit_compiler::write;
 use davit_driver::{Backend, Format, Stage, Target};
-use davit_ir::{Diagnostic, Result, ensure};
+use davit_ir::{Result, ensure};
 
 use super::milliseconds;
 use crate::args::Compile;
 use crate::compiler::{self, Compiler, StartCore};
-use crate::files::File;
 use crate::output;
 
 pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result<()> {
     let registry = compiler::registry();
     let targets = registry.select(&options.targets)?;
     let path = options.output.as_deref().unwrap_or("-".as_ref());
-    options.model.check_schedule(&options.targets)?;
+    options.model.options.check_schedule(&options.targets)?;
     ensure!(options.after.is_none() || options.emit == Some(Stage::Flow), "--after goes with --emit flow");
     // A module may be compiled again in its own place.
     let source = model.path.iter().filter(|_| model.format() != Format::Module);
-    output::spare(path, source.chain(&options.model.weights))?;
-    let mut compiler = Compiler::import(start_core, model, &options.model, Vec::new())?;
+    output::spare(path, source.chain(&options.model.options.weights))?;
+    let mut compiler = compiler::import(start_core, model, &options.model, Vec::new())?;
     match options.emit {
         None => write_module(&mut compiler, &targets, path)?,
         Some(Stage::Ir) => write_module(&mut compiler, &registry.select(&["interp".into()])?, path)?,
@@ -63,13 +64,6 @@ fn write_module(compiler: &mut Compiler, targets: &[Target], path: &Path) -> Res
             _ => variants.push(compiler.compile(target)?),
         }
     }
-    output::write_file(path, |out| {
-        // The system's error says more than a diagnostic can carry, such as that a pipe's reader has left.
-        let mut failure = None;
-        let mut sink =
-            |bytes: &[u8]| out.write_all(bytes).map_err(|error| Diagnostic::invalid(failure.insert(error).to_string()));
-        let Compiler { sources, summary, .. } = compiler;
-        let outcome = davit_driver::write_module(&mut sink, sources, summary, tensor_program.as_deref(), &variants);
-        outcome.map_err(|diagnostic| failure.unwrap_or_else(|| io::Error::other(diagnostic)))
-    })
+    let Compiler { sources, summary, .. } = compiler;
+    output::write_file(path, |out| write::module(out, sources, summary, tensor_program.as_deref(), &variants))
 }

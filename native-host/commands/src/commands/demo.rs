@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use davit_compiler::File;
 use davit_ir::scalar::Scalar;
 use davit_ir::{DType, Result};
 use davit_runtime::Buffer;
@@ -10,7 +11,6 @@ use super::milliseconds;
 use crate::args::Call;
 use crate::compiler::StartCore;
 use crate::data::{Tensor, npy};
-use crate::files::File;
 use crate::output;
 use crate::runner::Runner;
 

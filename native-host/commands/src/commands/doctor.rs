@@ -1,5 +1,7 @@
 //! `davit doctor`: what this machine can compile and run, and where the device libraries are.
 
+use davit_compiler::host_cpu;
+use davit_compiler::options::Rocm;
 use davit_ir::text::{join, list};
 use davit_ir::{Diagnostic, Result};
 use davit_llvm::amdgpu::Options;
@@ -8,8 +10,8 @@ use davit_runtime::hip::{Gpu, Hip};
 use davit_runtime::vulkan;
 use serde_json::json;
 
-use crate::args::{Doctor, Rocm};
-use crate::{compiler, host_cpu, output};
+use crate::args::Doctor;
+use crate::{compiler, output};
 
 /// What one place has to offer.
 struct Verdict<'a> {

@@ -5,6 +5,7 @@
 use std::fs;
 use std::path::Path;
 
+use davit_compiler::File;
 use davit_driver::{Format, Outline, Survey};
 use davit_ir::dvm::{self, Manifest, Variant};
 use davit_ir::hal::{Command, Ranges};
@@ -15,7 +16,6 @@ use serde::Serialize;
 
 use crate::args::Inspect;
 use crate::compiler::{self, Compiler, StartCore};
-use crate::files::File;
 use crate::output::{self, count};
 
 #[derive(Default, Serialize)]
@@ -57,13 +57,14 @@ pub fn inspect(options: &Inspect, file: &File, start_core: StartCore) -> Result<
     } else {
         ensure!(options.extract.is_none(), "{} is not a module, so it has no executables to extract", file.name);
         let onnx = compiler::survey(start_core, file)?;
-        let declared = if onnx.is_none() { compiler::outline(start_core, file, &options.model)? } else { Vec::new() };
-        let is_specialized = !options.model.dims.is_empty() || !options.model.shapes.is_empty();
+        let declared =
+            if onnx.is_none() { compiler::outline(start_core, file, &options.model.options)? } else { Vec::new() };
+        let is_specialized = !options.model.options.dims.is_empty() || !options.model.options.shapes.is_empty();
         let is_open = declared.iter().any(Outline::is_open)
             || onnx.as_ref().is_some_and(|onnx| !is_specialized && !onnx.has_fixed_shapes);
         let lacks_ops = declared.iter().any(|entry| !entry.unsupported.is_empty())
             || onnx.as_ref().is_some_and(|onnx| !onnx.unsupported.is_empty());
-        match (!lacks_ops).then(|| Compiler::import(start_core, file, &options.model, Vec::new())) {
+        match (!lacks_ops).then(|| compiler::import(start_core, file, &options.model, Vec::new())) {
             Some(Ok(Compiler { summary, .. })) => {
                 let constants = summary.constants.iter().map(|constant| &constant.ty);
                 Description {

@@ -10,11 +10,11 @@ mod profile;
 mod run;
 mod targets;
 
+use davit_compiler::File;
 use davit_ir::Result;
 
 use crate::args::Command;
 use crate::compiler::StartCore;
-use crate::files::File;
 
 /// `model` is the file that the command names, if it names one.
 pub fn execute(command: &Command, model: Option<&File>, start_core: StartCore) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_compiler::File;
 use davit_driver::Format;
 use davit_ir::hal::{Command, Function, Kernel};
 use davit_ir::text::join;
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use super::milliseconds;
 use crate::compiler::{StartCore, survey};
-use crate::files::File;
 use crate::output;
 
 /// A dispatch or a copy.

@@ -1,17 +1,17 @@
 //! `davit run`: calls an entry point once, and prints or saves its results.
 
+use davit_compiler::File;
 use davit_ir::{ModelType, Result, ensure};
 
 use crate::args::Run;
 use crate::compiler::StartCore;
 use crate::data::{inputs, npy, npz, print};
-use crate::files::File;
 use crate::output;
 use crate::runner::Runner;
 
 pub fn run(options: &Run, model: &File, start_core: StartCore) -> Result<()> {
     if let Some(path) = &options.output {
-        output::spare(path, model.path.iter().chain(&options.call.model.weights))?;
+        output::spare(path, model.path.iter().chain(&options.call.model.options.weights))?;
     }
     let given = inputs::read(&options.call.inputs)?;
     let runner = Runner::new(start_core, model, &options.call, &given)?;

@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use davit_compiler::File;
+use davit_compiler::options::{Extents, Options};
 use davit_driver::{Format, GivenInput};
 use davit_ir::hal::check_shapes;
 use davit_ir::text::list;
@@ -12,8 +14,7 @@ use davit_ir::{DType, Diagnostic, Element, Extent, FixedType, ModelType, Port, R
 use davit_runtime::Buffer;
 
 use super::{Array, Tensor, exact, is_float, literal, load, npy, npz, rounded};
-use crate::args::{Extents, Model};
-use crate::files::File;
+
 use crate::output;
 
 /// One tensor that the user gave.
@@ -165,7 +166,7 @@ fn fit(Given { origin, array, .. }: &Given, port: &Port) -> Result<Tensor> {
 
 /// Inputs for timing: floats spread over 0 to 1, and integers at 0, which is a sound index into anything.
 /// `options` choose their open extents.
-pub fn made_up(signature: &Signature, options: &Model) -> Result<Vec<Tensor>> {
+pub fn made_up(signature: &Signature, options: &Options) -> Result<Vec<Tensor>> {
     let value = |element: Element, index: usize| {
         rounded(element, if is_float(element) { (index as f64 * std::f64::consts::SQRT_2).fract() } else { 0.0 })
     };
@@ -179,7 +180,7 @@ pub fn made_up(signature: &Signature, options: &Model) -> Result<Vec<Tensor>> {
     types.into_iter().zip(storage).map(tensor).collect()
 }
 
-fn chosen_type(port: &Port, options: &Model) -> Result<ModelType> {
+fn chosen_type(port: &Port, options: &Options) -> Result<ModelType> {
     let ModelType { element, shape } = port.model_type();
     if let Some((_, shape)) = options.shapes.iter().find(|(name, _)| *name == port.name && port.fixed().is_none()) {
         return Ok(ModelType { element, shape: shape.clone() });

@@ -2,45 +2,19 @@
 
 pub mod inputs;
 mod literal;
-pub mod npy;
-pub mod npz;
-pub mod print;
-pub mod shards;
 
-use std::ops::Deref;
+pub mod print;
+
+pub use davit_compiler::arrays::{Array, npy, npz, views};
 
 use davit_ir::scalar::Scalar;
-use davit_ir::{DType, Element, FixedType, ModelType, Result};
-use davit_runtime::{Buffer, Bytes};
-
-/// Little-endian elements in row-major order, at any alignment.
-#[derive(Clone)]
-pub struct Array {
-    pub ty: ModelType,
-    /// Whether these are bytes to which only a model gives a meaning, as NumPy saves minifloats and short integers.
-    pub is_opaque: bool,
-    pub data: Bytes,
-}
+use davit_ir::{DType, Element, FixedType};
+use davit_runtime::Buffer;
 
 /// An input or a result of one call, in memory that suits kernels.
 pub struct Tensor {
     pub ty: FixedType,
     pub data: Buffer,
-}
-
-impl Array {
-    /// `part` gives each number as it is stored. A complex element has two.
-    pub fn from_fn(ty: ModelType, mut part: impl FnMut(usize) -> Result<Scalar>) -> Result<Array> {
-        let mut data = Buffer::zeroed(ty.storage().bytes())?;
-        for index in 0..ty.storage().elements() as usize {
-            part(index)?.write(&mut data, index);
-        }
-        Ok(Array { ty, is_opaque: false, data: data.into() })
-    }
-}
-
-pub fn views(buffers: &[impl Deref<Target = [u8]>]) -> Vec<&[u8]> {
-    buffers.iter().map(|buffer| &**buffer).collect()
 }
 
 fn is_float(element: Element) -> bool {

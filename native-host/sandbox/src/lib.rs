@@ -1,6 +1,8 @@
 //! Runs the embedded core. It has no WASI and bounded memory, and can read only the sources that it is given.
 
-use davit_commands::{Core, Sources};
+mod engine;
+
+use davit_compiler::{Core, Sources};
 use davit_ir::{Diagnostic, Result, SourceId, Sources as _};
 use wasmtime::{Caller, Func, Instance, Memory, Module, ResourceLimiter, Store, Trap, format_err};
 

@@ -1,19 +1,27 @@
-//! Turns the command line's ROCm options into the core's machine and the back end's options.
+//! Turns the ROCm options into the core's machine and the back end's options.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use davit_driver::{Backend, Target};
 use davit_ir::Result;
 use davit_llvm::amdgpu::search::{Search, Surroundings};
 use davit_llvm::amdgpu::{Math, Options};
 
-use crate::args::{DeviceLibraries, Rocm};
+use crate::options::{DeviceLibraries, Rocm};
 
 /// The newest version that libraries from before ROCm 6.3 know.
 const CODE_OBJECT_VERSION: u32 = 5;
 
+/// The shared library that holds the compiler, if the program does not. The shipped device libraries lie beside it.
+pub static SHARED_LIBRARY: OnceLock<PathBuf> = OnceLock::new();
+
 impl DeviceLibraries {
     pub fn search(&self) -> Search {
         let (device_lib_path, rocm_path) = (self.rocm_device_lib_path.clone(), self.rocm_path.clone());
-        Search::new(&Surroundings { device_lib_path, rocm_path, ..Surroundings::here() })
+        let here = Surroundings::here();
+        let program = SHARED_LIBRARY.get().cloned().or(here.program);
+        Search::new(&Surroundings { device_lib_path, rocm_path, program, ..here })
     }
 }
 

@@ -1,13 +1,11 @@
 //! Shows a diagnostic, with the line of the model that it points to.
 
-use std::env;
-
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use davit_driver::Format;
 use davit_ir::{Diagnostic, Fault, Location};
 
 use crate::files::File;
-use crate::output;
+use crate::words;
 
 /// A message may quote the user's text, which has no limit of its own.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -17,19 +15,19 @@ const BYTES_AFTER: usize = 200;
 const MAX_COLUMN: u32 = 100_000;
 
 /// `model` is the file that locations refer to.
-pub fn render(diagnostic: &Diagnostic, model: Option<&File>) -> String {
+pub fn render(diagnostic: &Diagnostic, model: Option<&File>, coloured: bool) -> String {
     let Diagnostic { fault, message, location, help } = diagnostic;
     let mut group = Group::with_title(Level::ERROR.primary_title(shortened(message)));
     if let Some(model) = model.filter(|_| location.is_known()) {
         group = point(group, model, *location);
     }
     if let Some(help) = help {
-        group = group.element(Level::HELP.message(output::plain(&shortened(help))));
+        group = group.element(Level::HELP.message(words::plain(&shortened(help))));
     }
     if *fault == Fault::Bug {
         group = group.element(Level::NOTE.message("this is a bug in Davit, not in the model; please report it"));
     }
-    let coloured = output::has_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+
     (if coloured { Renderer::styled() } else { Renderer::plain() }).render(&[group]) + "\n"
 }
 

@@ -1,4 +1,4 @@
-//! The files that a command reads, and the ones among them that the core may read.
+//! The files that a compilation reads, and the ones among them that the core may read.
 
 use std::fs;
 use std::io::{self, Read};
@@ -81,6 +81,10 @@ impl Sources {
         let id = SourceId(self.0.len() as u32);
         Arc::make_mut(&mut self.0).push(bytes.clone());
         Source { id, name: name.into(), bytes: bytes.len() as u64 }
+    }
+
+    pub(crate) fn all(&self) -> &[Bytes] {
+        &self.0
     }
 
     pub(crate) fn get(&self, source: SourceId) -> Result<&Bytes> {

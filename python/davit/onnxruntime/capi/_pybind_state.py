@@ -1,0 +1,1 @@
+from davit.onnxruntime.capi.onnxruntime_pybind11_state import *
