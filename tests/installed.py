@@ -12,7 +12,7 @@ ids = np.array([[101, 1996, 4937, 2938, 102], [101, 1037, 4937, 2938, 102], [101
 encode = davit.compile(sys.argv[1])
 (states,) = encode(input_ids=ids, attention_mask=np.ones_like(ids), token_type_ids=np.zeros_like(ids))
 cat, other_cat, stocks = (x / np.linalg.norm(x) for x in states.mean(axis=1))
-assert cat @ other_cat > 0.8 > 0.3 > cat @ stocks, (cat @ other_cat, cat @ stocks)
+assert cat @ other_cat > 0.8 and cat @ stocks < 0.3, (cat @ other_cat, cat @ stocks)
 
 davit.compile(sys.argv[1], target="rocm-gfx942").save("rocm.dvm")
 with open("rocm.dvm", "rb") as module:

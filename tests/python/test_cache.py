@@ -3,11 +3,12 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import davit
 import numpy as np
 import onnx
 import pytest
 from support import assert_close, model, node, python
+
+import davit
 
 X = np.ones((2, 512), np.float32)
 W = np.random.default_rng(0).standard_normal((512, 512), np.float32)

@@ -1,11 +1,12 @@
 """`davit.jit`, beside `jax.jit`."""
 
-import davit
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
+import davit
 
 X = np.random.default_rng(0).standard_normal((5, 16), np.float32)
 

@@ -2,7 +2,6 @@
 
 import queue
 
-import davit.onnxruntime
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,6 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper
 from support import assert_close, graph, model, node, python
+
+import davit.onnxruntime
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 TABLE = np.arange(40, dtype=np.float32).reshape(10, 4)

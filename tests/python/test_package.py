@@ -9,12 +9,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import davit
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import assert_close, model, node, python, succeed
+
+import davit
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 W = np.random.default_rng(0).standard_normal((256, 300), np.float32)

@@ -1,11 +1,12 @@
 """The back end of `torch.compile`, beside eager PyTorch."""
 
-import davit
 import pytest
 import torch
-from davit.torch import backend
 from torch import nn
 from torch.testing import assert_close
+
+import davit
+from davit.torch import backend
 
 
 @pytest.fixture(autouse=True)
