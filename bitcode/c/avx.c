@@ -8,5 +8,8 @@ static inline floats multiply_add(floats x, floats y, floats sum) { return __bui
 
 static inline words dot_pairs(shorts x, shorts y) { return (words)INTRINSIC(madd_epi16)((integers)x, (integers)y); }
 
+// No byte of `y` is negative, so nothing saturates.
+INLINED shorts davit_dot_pairs(bytes x, bytes y) { return (shorts)INTRINSIC(maddubs_epi16)((integers)y, (integers)x); }
+
 #include "float_tiles.h"
 #include "widened_dot.h"

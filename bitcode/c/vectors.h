@@ -11,6 +11,7 @@ typedef VECTOR(int32_t, LANES) words;
 typedef VECTOR(uint32_t, LANES) bits;
 typedef VECTOR(uint16_t, LANES) halves;
 typedef VECTOR(int16_t, 2 * LANES) shorts;
+typedef VECTOR(int8_t, 4 * LANES) bytes;
 
 #define EACH_ROW EACH(r, MAX_ROWS, row_count)
 #define EACH_VECTOR EACH(v, MAX_VECTORS, vectors)

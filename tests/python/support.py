@@ -50,6 +50,22 @@ def onnx_runtime(file, inputs):
     return onnxruntime.InferenceSession(file, options).run(None, inputs)
 
 
+def in_place(file, inputs, donors):
+    """ONNX Runtime's results, when each output in `donors` is bound to the memory of the input that it names."""
+    session = onnxruntime.InferenceSession(file)
+    binding = session.io_binding()
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()) for name, x in inputs.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    for port in session.get_outputs():
+        if port.name in donors:
+            binding.bind_ortvalue_output(port.name, values[donors[port.name]])
+        else:
+            binding.bind_output(port.name)
+    session.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
 def command(folder, *arguments):
     return subprocess.run([DAVIT, *arguments], cwd=folder, capture_output=True, text=True, timeout=120, check=False)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_close, command, davit, model, node, onnx_runtime, run_file, succeed
+from support import assert_close, command, davit, in_place, model, node, onnx_runtime, run_file, succeed
 
 F32, I32, I8, U8 = np.float32, np.int32, np.int8, np.uint8
 SIZES = [(1, 1), (2, 5), (3, 19)]
@@ -46,6 +46,7 @@ def check(tmp_path):
                     assert np.abs(got.astype(int) - want).max() <= steps
                 else:
                     assert_close(got, want, tolerance)
+        return file
 
     return check
 
@@ -180,12 +181,19 @@ def decoding(b, s, held, total, shortest):
         ("q k v", "", {"smooth_softmax": 1, "causal": 0}),
     ],
 )
-def test_group_query_attention(check, inputs, more, attributes):
+def test_group_query_attention(tmp_path, check, inputs, more, attributes):
     inputs = f"{inputs} keys values last total {more}"
     attention = own("GroupQueryAttention", inputs, "y k2 v2", num_heads=4, kv_num_heads=2, **attributes)
-    # Padded prompts, more of one, a step of sequences that differ in length, and one into a cache with room to spare.
-    sizes = [(3, 6, 0, 6, 1), (1, 5, 7, 12, 12), (3, 1, 9, 10, 2), (2, 1, 16, 5, 2)]
-    check([*TOTAL, attention], decoding, TABLES | {"one": np.int64(1), "sinks": floats(4)}, sizes)
+    # Padded prompts, more of one, and a step of sequences that differ in length.
+    sizes = [(3, 6, 0, 6, 1), (1, 5, 7, 12, 12), (3, 1, 9, 10, 2)]
+    constants = TABLES | {"one": np.int64(1), "sinks": floats(4)}
+    file = check([*TOTAL, attention], decoding, constants, sizes)
+
+    # A cache with room to spare is updated as ONNX Runtime updates one that is both past and present.
+    feed = decoding(2, 1, 16, 5, 2)
+    got = run_file(tmp_path, "open.dvm", feed)
+    for mine, theirs in zip(got, in_place(file, feed, {"k2": "keys", "v2": "values"}), strict=True):
+        assert_close(mine, theirs)
 
 
 def test_a_total_length_from_data_is_the_past_and_the_new(check):

@@ -130,6 +130,7 @@ impl Abilities {
             l1_bytes,
             l2_bytes,
             byte_products: microkernels.len() > 1,
+            byte_pairs: vector_bytes > 16,
             ..Machine::AVX2
         };
         let features: Vec<&str> = self.extensions.iter().map(|extension| extension.1).collect();

@@ -51,7 +51,7 @@ impl Target {
     /// The same target, with the core's own expansion in place of the back end's microkernels.
     pub fn without_microkernels(mut self) -> Target {
         if let Backend::Llvm { machine, .. } = &mut self.backend {
-            (machine.tile_routine, machine.byte_products) = (false, false);
+            (machine.tile_routine, machine.byte_products, machine.byte_pairs) = (false, false, false);
         }
         self
     }

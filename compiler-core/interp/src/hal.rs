@@ -22,7 +22,7 @@ pub fn run(
     inputs: &[&[u8]],
 ) -> Result<Vec<(FixedType, Vec<u8>)>> {
     let lengths: Vec<u64> = constants.iter().map(|constant| constant.len() as u64).collect();
-    let Call { outputs, function, .. } = program.call(entry, signature, shapes, &lengths)?;
+    let Call { inputs: types, outputs, function, .. } = program.call(entry, signature, shapes, &lengths)?;
     let sizes = [program.state_bytes, program.initializer.arena_bytes, function.arena_bytes, function.scratch_bytes];
     let bytes = outputs.iter().map(FixedType::bytes).chain(sizes).fold(0, u64::saturating_add);
     if bytes > MAX_BYTES {
@@ -33,7 +33,9 @@ pub fn run(
     pools.extend((0..).map(Pool::Constant).zip(constants.iter().map(|bytes| Bytes::filled(bytes))));
     pools.extend((0..).map(Pool::Input).zip(inputs.iter().map(|bytes| Bytes::filled(bytes))));
     pools.extend((0..).map(Pool::Output).zip(outputs.iter().map(|ty| Bytes::blank(ty.bytes()))));
-    let mut vm = Vm { program, kernels, aliases: &signature.aliases, pools };
+    let mut aliases = signature.aliases.clone();
+    aliases.retain(|&(input, output)| types[input as usize] == outputs[output as usize]);
+    let mut vm = Vm { program, kernels, aliases: &aliases, pools };
     vm.call(&program.initializer)?;
     vm.call(&function)?;
     let output = |(number, ty): (u32, FixedType)| {

@@ -27,6 +27,8 @@ pub struct Machine {
     pub tile_routine: bool,
     /// Whether that routine has an instruction that sums four products of bytes.
     pub byte_products: bool,
+    /// Whether an instruction sums two products of bytes in 16 bits.
+    pub byte_pairs: bool,
     /// Chooses the GPU schedule, which has no use for vector sizes and caches.
     pub gpu: Option<Gpu>,
 }
@@ -45,6 +47,7 @@ impl Machine {
         l2_bytes: 512 << 10,
         tile_routine: true,
         byte_products: false,
+        byte_pairs: true,
         gpu: None,
     };
 

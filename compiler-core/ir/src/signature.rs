@@ -157,7 +157,7 @@ pub struct Signature {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// Pairs of an input and an output of one type, for which a caller may pass the same memory.
+    /// Pairs of an input and an output for which a caller may pass the same memory, in a call in which they have one type.
     pub aliases: Vec<(u32, u32)>,
     /// Each input's position among the model's arguments, if weights took some before it. Otherwise empty.
     #[serde(default)]

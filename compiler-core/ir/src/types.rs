@@ -156,6 +156,12 @@ impl<E: Count> TensorType<E> {
 }
 
 impl TensorType {
+    /// Whether the two are not known to differ in every call.
+    pub fn may_equal(&self, other: &TensorType) -> bool {
+        let mut extents = self.shape.iter().zip(&other.shape);
+        (self.dtype, self.rank()) == (other.dtype, other.rank()) && extents.all(|(x, &y)| !x.is_never(y))
+    }
+
     pub fn is_open(&self) -> bool {
         self.shape.iter().any(|extent| extent.is_open())
     }

@@ -1,13 +1,16 @@
 //! Removes a copy by computing its source in its target, where the target's old contents are no longer needed.
 //!
-//! This makes loops and scatters update in place, and a result overwrite the input that it aliases.
+//! This makes loops and scatters update in place, and a result overwrite the input that it aliases. A result
+//! that may outgrow its input, as a decoder's cache does, is that memory only in the calls in which it does not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_ir::flow::{BufferId, Place};
+use davit_ir::Size;
+use davit_ir::flow::{BufferId, Place, Stage};
+use davit_ir::size::Factor;
 use davit_ir::types::volume;
 
-use crate::graph::{BlockId, Graph, Item, buffer_of, reads_where_it_stores};
+use crate::graph::{BlockId, Graph, Item, as_copy, buffer_of, reads_where_it_stores};
 
 pub fn coalesce_copies(graph: &mut Graph) {
     // What the initializer makes is read elsewhere too, so its blocks tell nothing about last uses.
@@ -31,7 +34,13 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
         } else if source.place == Place::Temporary && !source.steers && source.home == block {
             let (life, others) = (&touches[&from], &touches[&graph.memory_of(to)]);
             let birth = life.first().copied().unwrap_or(position);
-            let harmless = |&at: &usize| at == birth && may_overwrite(graph, &items[birth], from, to);
+            let harmless = |&at: &usize| {
+                let Item::Stage(id) = items[at] else { return false };
+                let stage = graph.stage(id);
+                let is_first = at == birth && stage.stores.iter().all(|store| buffer_of(&store.to) == from);
+                growth(graph, to).is_some_and(|growth| given(stage.points(), growth, Size::ZERO) == 0)
+                    || (is_first && (may_overwrite(graph, stage, from, to) || hands_over(graph, stage, to)))
+            };
             if life.last() == Some(&position) && others.range(birth..position).all(harmless) {
                 graph.remove(id);
                 graph.redirect(from, to, Clone::clone);
@@ -48,10 +57,8 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
     }
 }
 
-/// Whether an item that writes `from` and reads `to` would still be right if the two were one.
-fn may_overwrite(graph: &Graph, item: &Item, from: BufferId, to: BufferId) -> bool {
-    let Item::Stage(id) = *item else { return false };
-    let stage = graph.stage(id);
+/// Whether a stage that writes `from` and reads `to` would still be right if the two were one.
+fn may_overwrite(graph: &Graph, stage: &Stage, from: BufferId, to: BufferId) -> bool {
     let [store] = &stage.stores[..] else { return false };
     if buffer_of(&store.to) != from || graph.buffer(from).ty.elements() != volume(&stage.extents) {
         return false;
@@ -59,4 +66,25 @@ fn may_overwrite(graph: &Graph, item: &Item, from: BufferId, to: BufferId) -> bo
     // A kernel's bindings may not overlap, but a copy's may.
     let overlaps = stage.loads().map(buffer_of).any(|read| read != to && graph.memory_of(read) == graph.memory_of(to));
     graph.as_whole_copy(stage).is_some() || (!overlaps && reads_where_it_stores(stage, |load| buffer_of(load) == to))
+}
+
+/// By how much an output exceeds the input that it aliases, along the one axis in which they may differ.
+fn growth(graph: &Graph, output: BufferId) -> Option<&'static Factor> {
+    let (output, input) = (graph.buffer(output), graph.buffer(graph.buffer(output).alias?));
+    let mut differences = output.ty.shape.iter().zip(&input.ty.shape).map(|(&x, &y)| x - y).filter(|&by| by != 0);
+    differences.next().filter(|by| by.is_nonnegative() && differences.next().is_none())?.sole_factor()
+}
+
+fn given(size: Size, factor: &'static Factor, value: Size) -> Size {
+    size.substitute(&|own| (own == factor).then_some(value))
+}
+
+/// Whether the stage copies all of the input that `output` aliases if those have one shape, and otherwise does nothing.
+pub fn hands_over(graph: &Graph, stage: &Stage, output: BufferId) -> bool {
+    let Some(((from, to), growth)) = as_copy(stage).zip(growth(graph, output)) else { return false };
+    let (input, level) = (graph.memory_of(output), |size| given(size, growth, Size::ZERO));
+    buffer_of(from) == input
+        && from.index.map_sizes(&level) == to.index.map_sizes(&level)
+        && level(stage.points()) == level(graph.buffer(input).ty.elements())
+        && given(stage.points(), growth, growth.size() + 1) == 0
 }

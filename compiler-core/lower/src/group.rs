@@ -146,7 +146,7 @@ fn local_bytes(graph: &Graph, members: &[StageId], grid: &[usize]) -> u64 {
 
 fn packed_bytes(stage: &Stage) -> u64 {
     match &stage.kind {
-        Kind::Contract(Contraction { rhs: Panels::Packed { .. }, dtype, .. }) => {
+        Kind::Contract(Contraction { rhs: Panels::Packed { .. } | Panels::Scaled { .. }, dtype, .. }) => {
             stage.points().typical() / stage.extents[stage.extents.len() - 2].typical() * dtype.bytes()
         }
         _ => 0,

@@ -69,7 +69,7 @@ fn reduction<'a>(graph: &'a Graph, load: &Access, op: ScalarOp) -> Option<(&'a S
     Some((stage, as_load(stage, fold.inputs[0])?, constant(stage, fold.inits[0])?))
 }
 
-fn operands(expr: &Expr, op: ScalarOp) -> Option<[ExprId; 2]> {
+pub fn operands(expr: &Expr, op: ScalarOp) -> Option<[ExprId; 2]> {
     if let Expr::Apply(own, operands) = expr
         && *own == op
     {
@@ -83,7 +83,7 @@ fn as_load(stage: &Stage, id: ExprId) -> Option<&Access> {
     if let Expr::Load(load) = stage.expr(id) { Some(load) } else { None }
 }
 
-fn constant(stage: &Stage, id: ExprId) -> Option<f64> {
+pub fn constant(stage: &Stage, id: ExprId) -> Option<f64> {
     if let Expr::Constant(value) = stage.expr(id) { Some(value.to_f64()) } else { None }
 }
 

@@ -17,6 +17,7 @@ use davit_ir::machine::Machine;
 use davit_ir::size::{Factor, Symbol};
 use davit_ir::types::volume;
 
+use crate::coalesce::hands_over;
 use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
 use crate::group::buffer_axis;
 use crate::tidy::tidy_axes;
@@ -79,7 +80,10 @@ impl Outliner<'_> {
 
     fn copy(&mut self, members: &[StageId]) -> Option<Step> {
         let &[only] = members else { return None };
-        let (from, to) = self.graph.as_whole_copy(self.graph.stage(only)).filter(|(from, to)| from != to)?;
+        let (graph, stage) = (self.graph, self.graph.stage(only));
+        let to = buffer_of(&stage.stores[0].to);
+        let handed = hands_over(graph, stage, to).then(|| (graph.memory_of(to), to));
+        let (from, to) = graph.as_whole_copy(stage).or(handed).filter(|(from, to)| from != to)?;
         let target = self.graph.buffer(to);
         (target.ty.bytes().typical() <= VM_COPY_BYTES || target.alias == Some(from))
             .then(|| Step::Copy { from: self.buffer(from), to: self.buffer(to) })
@@ -175,8 +179,11 @@ fn rename_symbols(dispatch: &mut Dispatch, all: &BTreeSet<Symbol>) -> Renaming {
 
 /// The first element and the type of the part of `memory` that the stages touch, which their indices then count from.
 fn touched_part(stages: &mut [Stage], memory: Memory, whole: Array, machine: &Machine) -> (u64, Array) {
-    // Only the start of packed panels has an index, and a shader's pages start with their buffer.
-    let is_packed = |stage: &Stage| matches!(&stage.kind, Kind::Contract(Contraction { rhs: Panels::Packed { start, .. }, .. }) if start.memory == memory);
+    // A tile reads whole panels, past what their indices reach, and a shader's pages start with their buffer.
+    let is_packed = |stage: &Stage| match &stage.kind {
+        Kind::Contract(Contraction { rhs: Panels::Packed { start, .. }, .. }) => start.memory == memory,
+        kind => matches!(kind, Kind::Contract(Contraction { rhs: Panels::Scaled { .. }, .. })),
+    };
     let is_paged = machine.shader().is_some_and(|shader| whole.bytes().typical() > shader.page_bytes);
     let accesses = stages.iter().flat_map(Stage::accesses).filter(|access| access.memory == memory);
     let ranges = accesses.map(|access| access.index.range()).map(|(min, max)| min.as_int().zip(max.as_int()));

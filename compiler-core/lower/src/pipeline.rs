@@ -19,7 +19,7 @@ use crate::idioms::simplify_idioms;
 use crate::layout::choose_layouts;
 use crate::limits::check_addressable;
 use crate::outline::outline;
-use crate::pack::pack_contractions;
+use crate::pack::{multiply_codes, pack_contractions};
 use crate::reuse::reuse_operands;
 use crate::schedule::gpu::provide_workspace;
 use crate::schedule::schedule;
@@ -38,8 +38,9 @@ pub struct Lowered {
 type Pass = fn(&mut Graph, &Machine);
 
 /// `fuse` makes the graph, and the others change it.
-const PIPELINE: [(&str, Pass); 14] = [
+const PIPELINE: [(&str, Pass); 15] = [
     ("fuse", |_, _| {}),
+    ("codes", multiply_codes),
     ("idioms", |graph, _| simplify_idioms(graph)),
     ("epilogue", |graph, _| merge_epilogues(graph)),
     ("embed", |graph, _| embed_temporaries(graph)),

@@ -26,7 +26,9 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
     // Up to these many results make only a tile or two.
     let (op, dtype, few) = match &stage.kind {
         Kind::Reduce(Fold { combiner, .. }) => (combiner.associative_op()?, combiner.params[0], 64),
-        Kind::Contract(contraction) if stage.extents[stage.extents.len() - 1].typical() <= 128 => {
+        Kind::Contract(contraction)
+            if contraction.parts == 1 && stage.extents[stage.extents.len() - 1].typical() <= 128 =>
+        {
             (ScalarOp::Add, contraction.dtype, 8192)
         }
         _ => return None,

@@ -2,7 +2,7 @@
 //! one run of memory. Long inner loops fill vectors, and equal work on different shapes becomes one kernel.
 
 use davit_ir::Size;
-use davit_ir::flow::{Kind, Stage};
+use davit_ir::flow::{Contraction, Kind, Panels, Stage};
 use davit_ir::index::{Atom, Index, Name, axes, delinearize};
 
 use crate::graph::axis;
@@ -33,6 +33,7 @@ pub fn split_divided_axes(stage: &mut Stage) {
 fn is_free(stage: &Stage, number: usize) -> bool {
     let rank = stage.extents.len();
     let fixed = match stage.kind {
+        Kind::Contract(Contraction { rhs: Panels::Scaled { .. }, .. }) => true,
         Kind::Contract(_) => (rank - 2..rank).contains(&number),
         Kind::Sort { .. } => number >= rank,
         _ => false,

@@ -238,6 +238,8 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
                     false => ops.apply(*op, &values, from, ty)?,
                 }
             }
+            Expr::DotQuads(_) => self.dot("davit_dot_quads", expr, ty)?,
+            Expr::DotPairs(..) if ty.dtype == DType::I16 => self.dot("davit_dot_pairs", expr, ty)?,
             Expr::DotPairs(x, y) => ops.dot_pairs([self.get(*x), self.get(*y)], ty.lanes)?,
             Expr::Shuffle(x, y, lanes) => ops.shuffle([self.get(*x), self.get(*y)], lanes)?,
             Expr::Any(x) => ops.intrinsic("llvm.vector.reduce.or", &[self.get(*x).get_type()], &[self.get(*x)])?,
@@ -252,6 +254,12 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
             }
             Expr::Read(variable) => ops.builder.build_load(ops.ty(ty), self.variables[variable.0 as usize], "")?,
         })
+    }
+
+    /// A product of bytes, whose routine takes and gives registers.
+    fn dot(&self, name: &str, expr: &Expr, ty: Type) -> Built<BasicValueEnum<'ctx>> {
+        let operands: Vec<_> = expr.operands().into_iter().map(|x| self.get(x)).collect();
+        Ok(self.ops.microkernel(name, Some(self.ops.ty(ty)), &operands)?.try_as_basic_value().unwrap_basic())
     }
 
     fn tile(&self, factors: Factors, tile: &Tile) -> Built<()> {

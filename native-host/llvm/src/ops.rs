@@ -113,13 +113,13 @@ impl<'ctx> Ops<'_, 'ctx> {
     pub fn microkernel(
         &self,
         name: &str,
-        result: Option<DType>,
+        result: Option<BasicTypeEnum<'ctx>>,
         arguments: &[Val<'ctx>],
     ) -> Built<CallSiteValue<'ctx>> {
         let routine = self.module.get_function(name).unwrap_or_else(|| {
             let params: Vec<_> = arguments.iter().map(|argument| argument.get_type().into()).collect();
             let ty = match result {
-                Some(dtype) => self.scalar(dtype).fn_type(&params, false),
+                Some(ty) => ty.fn_type(&params, false),
                 None => self.context.void_type().fn_type(&params, false),
             };
             self.module.add_function(name, ty, None)

@@ -67,7 +67,7 @@ fn is_multiplication(dtype: DType, divisor: Val) -> bool {
 
 fn each_lane<'ctx>(ops: &Ops<'_, 'ctx>, routine: &str, operands: &[Val<'ctx>], to: Type) -> Built<Val<'ctx>> {
     let call = |arguments: &[Val<'ctx>]| {
-        Ok(ops.microkernel(routine, Some(to.dtype), arguments)?.try_as_basic_value().unwrap_basic())
+        Ok(ops.microkernel(routine, Some(ops.scalar(to.dtype)), arguments)?.try_as_basic_value().unwrap_basic())
     };
     if to.lanes == 1 {
         return call(operands);

@@ -183,9 +183,16 @@ impl Prepared<'_> {
                 Input::Host(bytes) => check_host("input", port, ty, bytes)?,
                 Input::Device(memory) => check_size("input", port, ty, memory.bytes())?,
                 Input::Donated(output) => {
-                    let allowed =
-                        self.outputs.get(output as usize) == Some(ty) && signature.aliases.contains(&(number, output));
-                    ensure!(allowed, "input `{}` cannot be donated: the model aliases no output to it", port.name);
+                    let name = &port.name;
+                    ensure!(
+                        signature.aliases.contains(&(number, output)),
+                        "input `{name}` cannot be donated: the model aliases no output to it"
+                    );
+                    let next = &self.outputs[output as usize];
+                    ensure!(
+                        next == ty,
+                        "input `{name}` is a {ty}, and has no room for the {next} that is to replace it"
+                    );
                 }
             }
         }

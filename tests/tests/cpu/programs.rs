@@ -45,14 +45,18 @@ fn sample(text: &str) -> Sample {
     Sample::new(program, inputs)
 }
 
-/// `op` on an input `%x` and on `%w`, which is a constant or another input. The types are given as in `2x3xf32`.
-fn binary(op: &str, [x, w, y]: [&str; 3], constant: bool) -> Sample {
-    let (shape, dtype) = w.rsplit_once('x').unwrap();
+fn literal(ty: &str) -> String {
+    let (shape, dtype) = ty.rsplit_once('x').unwrap();
     let shape: Vec<u64> = shape.split('x').map(|extent| extent.parse().unwrap()).collect();
     let bytes = numbers(&FixedType::new(DType::from_name(dtype).unwrap(), &shape), 7);
     let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("stablehlo.constant dense<\"0x{digits}\"> : tensor<{ty}>")
+}
+
+/// `op` on an input `%x` and on `%w`, which is a constant or another input. The types are given as in `2x3xf32`.
+fn binary(op: &str, [x, w, y]: [&str; 3], constant: bool) -> Sample {
     let (input, weights) = match constant {
-        true => (String::new(), format!("%w = stablehlo.constant dense<\"0x{digits}\"> : tensor<{w}>")),
+        true => (String::new(), format!("%w = {}", literal(w))),
         false => (format!(", %w: tensor<{w}>"), String::new()),
     };
     sample(&format!(
@@ -73,6 +77,32 @@ fn convolution(channels: u64, [x, w, y]: [&str; 3]) -> Sample {
     let op = "stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], \
               window = {pad = [[1, 1], [1, 1]]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}";
     binary(op, [&format!("1x9x7x{channels}x{x}"), &format!("3x3x{channels}x21x{w}"), &format!("1x9x7x21x{y}")], true)
+}
+
+/// Bytes times codes of 4 bits, both with a scale for each 32 steps.
+fn codes() -> Sample {
+    let [w, scales] = ["64x21xi32", "2x21xf32"].map(literal);
+    sample(&format!(
+        "func.func @main(%x: tensor<7x64xi8>, %s: tensor<7x2xf32>) -> tensor<7x21xf32> {{
+           %w = {w}
+           %t = {scales}
+           %mask = stablehlo.constant dense<15> : tensor<64x21xi32>
+           %zero = stablehlo.constant dense<8.0> : tensor<64x21xf32>
+           %0 = stablehlo.broadcast_in_dim %s, dims = [0, 1] : (tensor<7x2xf32>) -> tensor<7x2x32xf32>
+           %1 = stablehlo.reshape %0 : (tensor<7x2x32xf32>) -> tensor<7x64xf32>
+           %2 = stablehlo.convert %x : (tensor<7x64xi8>) -> tensor<7x64xf32>
+           %left = stablehlo.multiply %2, %1 : tensor<7x64xf32>
+           %3 = stablehlo.broadcast_in_dim %t, dims = [0, 2] : (tensor<2x21xf32>) -> tensor<2x32x21xf32>
+           %4 = stablehlo.reshape %3 : (tensor<2x32x21xf32>) -> tensor<64x21xf32>
+           %5 = stablehlo.and %w, %mask : tensor<64x21xi32>
+           %6 = stablehlo.convert %5 : (tensor<64x21xi32>) -> tensor<64x21xf32>
+           %7 = stablehlo.subtract %6, %zero : tensor<64x21xf32>
+           %right = stablehlo.multiply %7, %4 : tensor<64x21xf32>
+           %y = stablehlo.dot_general %left, %right, contracting_dims = [1] x [0]
+               : (tensor<7x64xf32>, tensor<64x21xf32>) -> tensor<7x21xf32>
+           return %y : tensor<7x21xf32>
+         }}"
+    ))
 }
 
 /// Many of the indices are out of range, and clamped.
@@ -128,6 +158,7 @@ pub fn assorted() -> Vec<(&'static str, Sample)> {
         ("convolution", convolution(12, ["f32"; 3])),
         ("convolution_u8", convolution(12, ["ui8", "i8", "i32"])),
         ("convolution_of_colours", convolution(3, ["ui8", "i8", "i32"])),
+        ("codes", codes()),
         ("softmax", sample(SOFTMAX)),
         ("gather", gather()),
         ("loop", sample(LOOP)),

@@ -36,7 +36,11 @@ export async function perform(home: Home, device: Device, call: Call): Promise<(
         : allocate(data.length, data),
     );
     // A resident is donated only to a result that is kept. If another input is the same tensor, it must stay whole.
-    const donors = new Map(signature.aliases.map(([input, output]) => [output, input]));
+    const shape = (ports: Signature["inputs"], n: number) => item(ports, n).type.shape.join();
+    const aliases = signature.aliases.filter(
+      ([from, to]) => shape(signature.inputs, from) === shape(signature.outputs, to),
+    );
+    const donors = new Map(aliases.map(([input, output]) => [output, input]));
     const donated = new Map<Resident, Allocation>();
     const outputs = signature.outputs.map(({ type }, n) => {
       const [donor, data] = [inputs[donors.get(n) ?? -1], call.arguments[donors.get(n) ?? -1]?.data];

@@ -38,6 +38,7 @@ pub const fn machine(relaxed: bool) -> Machine {
         tile_routine: false,
         exact_max: false,
         byte_products: false,
+        byte_pairs: relaxed,
         ..Machine::AVX2
     }
 }

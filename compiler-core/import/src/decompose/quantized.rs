@@ -4,7 +4,7 @@
 //! multiplied as they are, and the zero points come in afterwards:
 //! `Σ (x - a)(w - c) = Σ xw - c Σ x - a (Σ w - depth · c)`. For constant weights the last bracket is a constant.
 
-use davit_ir::DType::{self, I32};
+use davit_ir::DType::{self, F32, I8, I32};
 use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Padding, Value};
 use davit_ir::types::volume;
@@ -58,6 +58,17 @@ pub fn round_to_codes(b: &mut Builder, x: Value, zero: Value) -> Result<Value> {
         let wide = x.dtype().accumulator();
         (x.convert(wide).round() + zero.convert(wide)).convert(zero.dtype())
     })
+}
+
+/// `x` in f32, with each `block` along its last axis rounded to a signed byte times a scale.
+pub fn round_by_blocks(b: &mut Builder, x: Value, block: u64) -> Result<Value> {
+    let (shape, last) = (b.shape(x), b.ty(x).rank() - 1);
+    let blocks = b.reshape(x, &[&shape[..last], &[shape[last] / block, block.into()]].concat())?;
+    let blocks = b.convert(blocks, F32)?;
+    let peak = b.apply(ScalarOp::Abs, &[blocks]).and_then(|sizes| fold(b, ScalarOp::Max, sizes, &[last + 1]))?;
+    let scale = map(b, [peak], |[peak]| peak * (1.0 / 127.0) + f64::from(f32::MIN_POSITIVE))?;
+    let rounded = map(b, [blocks, scale], |[x, scale]| (x / scale).round().convert(I8).convert(F32) * scale)?;
+    b.reshape(rounded, &shape)
 }
 
 fn is_zero(b: &Builder, x: Value) -> bool {

@@ -36,6 +36,8 @@ pub struct Context<'a> {
     pub firm_errors: Cell<u32>,
     /// The integers behind each result of a `DequantizeLinear`, for the products that can work on those.
     pub dequantized: RefCell<BTreeMap<Value, Quantized>>,
+    /// Each cache, and what an op makes of it, which may take its memory.
+    pub caches: RefCell<Vec<[Value; 2]>>,
     /// The element type of each output of the main graph, once that is inlined.
     pub outputs: RefCell<Vec<Element>>,
 }
@@ -65,6 +67,7 @@ impl<'a> Context<'a> {
             nodes: Cell::new(0),
             firm_errors: Cell::new(0),
             dequantized: RefCell::default(),
+            caches: RefCell::default(),
             outputs: RefCell::default(),
         }
     }

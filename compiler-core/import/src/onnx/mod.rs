@@ -18,7 +18,7 @@ mod syntax;
 mod tensors;
 mod wire;
 
-use davit_ir::tensor::Builder;
+use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::list;
 use davit_ir::{Diagnostic, Extent, Location, Result, SourceId, Sources, ensure};
 use guesses::Guesses;
@@ -160,7 +160,7 @@ fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: 
     let positions = positions(bindings);
     b.follows_constants = true;
 
-    let (mut arguments, mut names, mut elements) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut arguments, mut params, mut names, mut elements) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (binding, port) in bindings.iter().zip(inputs) {
         let stored = match binding {
             Binding::Weight(weight) => weight.value(b, context.sources, port.ty.element)?,
@@ -170,6 +170,7 @@ fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: 
                 b.input(ty.dtype, &ty.shape).map_err(|error| error.within(format!("the input `{}`", port.name)))?
             }
         };
+        params.extend(matches!(binding, Binding::Parameter(_)).then_some(stored));
         arguments.extend(unpack(b, stored, port.ty.element)?);
     }
     // A message names its node, and there is no text to point into.
@@ -179,8 +180,14 @@ fn import_entry(b: &mut Builder, context: &Context, inputs: &[Input], bindings: 
         let fits = port.dims.as_ref().is_none_or(|dims| dims.is_empty() || dims.len() == b.ty(result).rank());
         ensure!(fits, "the output `{}` is {}, which is not of its declared rank", port.name, b.ty(result));
     }
+    let caches = context.caches.take();
+    let alias = |(input, param): (u32, &Value)| {
+        let [_, next] = caches.iter().find(|[past, _]| past == param)?;
+        Some((input, results.iter().position(|result| result == next)? as u32))
+    };
+    let aliases = (0..).zip(&params).filter_map(alias).collect();
     let outputs = graph.outputs.iter().map(|port| port.name.clone()).zip(results).collect();
-    b.finish_function("main", names, outputs, Vec::new());
+    b.finish_function("main", names, outputs, aliases);
     elements.extend(context.outputs.take());
     Ok(Boundary { positions, elements })
 }

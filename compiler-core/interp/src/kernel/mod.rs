@@ -250,9 +250,16 @@ impl State<'_> {
                 ensure!(is_defined(*op, scalars), "`{expr}` is undefined for {}", davit_ir::text::list(scalars));
                 Some(op.eval(scalars))
             }
+            Expr::DotQuads(operands) => {
+                let [x, y, sum] = operands.map(|operand| of(&operand)[lane]);
+                ensure!(y.is_none_or(|y| y.bits() & 0x8080_8080 == 0), "`{expr}` is undefined for a negative byte");
+                x.zip(y).zip(sum).map(|((x, y), sum)| multiply_add(Factors::Bytes(DType::I8), x, y, sum))
+            }
             Expr::DotPairs(x, y) => {
+                let is_negative = of(y)[2 * lane..][..2].iter().flatten().any(|y| y.to_int() < 0);
+                ensure!(ty.dtype == DType::I32 || !is_negative, "`{expr}` is undefined for a negative byte");
                 let product = |lane: usize| Some(of(x)[lane]?.to_int() * of(y)[lane]?.to_int());
-                product(2 * lane).zip(product(2 * lane + 1)).map(|(low, high)| Scalar::int(DType::I32, low + high))
+                product(2 * lane).zip(product(2 * lane + 1)).map(|(low, high)| Scalar::int(ty.dtype, low + high))
             }
             Expr::MatrixProduct { unit, dtype, operands } => self.matrix_product(*unit, *dtype, operands, thread, lane),
             Expr::Exchange(x, bits) => self.lanes(*x, thread ^ *bits as usize)[lane],

@@ -87,29 +87,15 @@ impl Renaming {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// `origins` are the source ops that the dispatch computes here.
-    Call {
-        dispatch: u32,
-        bindings: Vec<Part>,
-        origins: Vec<Location>,
-        renaming: Renaming,
-    },
-    Copy {
-        from: BufferId,
-        to: BufferId,
-    },
+    Call { dispatch: u32, bindings: Vec<Part>, origins: Vec<Location>, renaming: Renaming },
+    /// Does nothing in a call in which the second buffer is longer.
+    Copy { from: BufferId, to: BufferId },
     /// Ends the call with an error unless this holds.
     Require(crate::tensor::Requirement),
     /// Runs `test`, and while the `Bool` in `flag` then holds, runs `body` and starts again.
-    While {
-        test: Vec<Step>,
-        flag: BufferId,
-        body: Vec<Step>,
-    },
+    While { test: Vec<Step>, flag: BufferId, body: Vec<Step> },
     /// Runs the branch that the `I32` in `selector` names, or the last if it is out of range.
-    Case {
-        selector: BufferId,
-        branches: Vec<Vec<Step>>,
-    },
+    Case { selector: BufferId, branches: Vec<Vec<Step>> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -185,6 +185,11 @@ fn contraction(text: &mut Cursor, space: &[Size]) -> Result<Contraction> {
     text.expect_word("by")?;
     let rhs = match text.eat_word("panels") {
         true => Panels::Packed { width: text.integer()?, start: access(text, space)? },
+        false if text.eat_word("codes") => Panels::Scaled {
+            width: text.integer()?,
+            codes: expr_id(text)?,
+            term: text.expect_word("summing").and_then(|()| expr_id(text))?,
+        },
         false => Panels::Loose(expr_id(text)?),
     };
     Ok(Contraction { lhs, rhs, dtype, parts })

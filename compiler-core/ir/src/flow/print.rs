@@ -107,6 +107,7 @@ impl Display for Panels {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
             Panels::Loose(expr) => expr.fmt(f),
+            Panels::Scaled { codes, term, width } => write!(f, "codes {width} {codes} summing {term}"),
             Panels::Packed { start, width } => write!(f, "panels {width} {start}"),
         }
     }

@@ -62,6 +62,10 @@ pub enum Panels {
     Loose(ExprId),
     /// From `start` on: panels of `width` columns, each holding the whole depth in row-major order.
     Packed { start: Access, width: u64 },
+    /// Read in registers, from panels of `width` columns. The depth has two axes: blocks, and the steps of one. The
+    /// products with the `codes` of a block are summed as integers, which is result 1, and the `term` that is made of
+    /// that is summed over the blocks. Codes are not negative, and in four parts have at most 4 bits.
+    Scaled { codes: ExprId, term: ExprId, width: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -166,6 +170,7 @@ impl Kind {
             Kind::Contract(Contraction { rhs: Panels::Loose(expr), .. }) | Kind::Scatter { guard: Some(expr) } => {
                 vec![expr]
             }
+            Kind::Contract(Contraction { rhs: Panels::Scaled { codes, term, .. }, .. }) => vec![codes, term],
             Kind::Sort { inputs, .. } => inputs.iter_mut().collect(),
             _ => Vec::new(),
         }
@@ -178,6 +183,7 @@ impl Kind {
             Kind::Reduce(Fold { combiner: lambda, .. })
             | Kind::Scan(Fold { combiner: lambda, .. })
             | Kind::Sort { less: lambda, .. } => lambda.params[..lambda.params.len() / 2].to_vec(),
+            Kind::Contract(Contraction { rhs: Panels::Scaled { .. }, dtype, .. }) => vec![*dtype, DType::I32],
             Kind::Contract(contraction) => vec![contraction.dtype],
         }
     }

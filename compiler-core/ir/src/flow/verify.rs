@@ -74,7 +74,7 @@ pub fn verify_stage(stage: &Stage, element: impl Fn(Memory) -> DType) -> Result<
             );
             let (element, sum) = (element(lhs.memory), contraction.dtype);
             ensure!(
-                element == sum || contraction.parts == 4 || element.bytes() < sum.bytes(),
+                element == sum || contraction.parts > 1 || element.bytes() < sum.bytes(),
                 "{lhs} is neither {sum} nor narrower"
             );
         }
@@ -119,10 +119,8 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
                 }
             }
             Step::Copy { from, to } => {
-                ensure!(
-                    from != to && array(from).is_some() && array(from) == array(to),
-                    "{from} cannot be copied to {to}"
-                );
+                let fit = array(from).zip(array(to)).is_some_and(|(x, y)| x.dtype == y.dtype && !x.len.is_never(y.len));
+                ensure!(from != to && fit, "{from} cannot be copied to {to}");
                 writable(*to)?;
             }
             Step::Require(_) => {}

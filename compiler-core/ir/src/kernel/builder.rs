@@ -213,7 +213,12 @@ impl Builder {
     }
 
     pub fn dot_pairs(&mut self, x: Value, y: Value) -> Value {
-        self.pure(Expr::DotPairs(x, y), Type { dtype: DType::I32, lanes: self.ty(x).lanes / 2 })
+        let dtype = if self.ty(x).dtype == DType::I8 { DType::I16 } else { DType::I32 };
+        self.pure(Expr::DotPairs(x, y), Type { dtype, lanes: self.ty(x).lanes / 2 })
+    }
+
+    pub fn dot_quads(&mut self, operands: [Value; 3]) -> Value {
+        self.pure(Expr::DotQuads(operands), self.ty(operands[2]))
     }
 
     pub fn shuffle(&mut self, x: Value, y: Value, lanes: impl IntoIterator<Item = u64>) -> Value {

@@ -128,7 +128,12 @@ pub enum Expr {
     /// On a GPU, the value in the thread whose number differs from this one's in these bits. Every thread must reach it.
     Exchange(Value, u32),
     /// Of two `I16` vectors, the `I32` sums of neighbouring products: half as many lanes.
+    ///
+    /// A machine with `byte_pairs` also takes a register of `I8`, and gives `I16`. No byte of the second is negative.
     DotPairs(Value, Value),
+    /// On a machine with `byte_products`, of three registers of `I32`: the third, plus the four products of the signed
+    /// bytes in each lane of the others. No byte of the second is negative.
+    DotQuads([Value; 3]),
     /// The chosen lanes of two vectors of one type, numbered through both. One lane gives a scalar.
     Shuffle(Value, Value, Vec<u8>),
     /// Whether any lane of a `Bool` is true.
@@ -301,7 +306,7 @@ impl Expr {
             Expr::Constant(_) | Expr::TileNumber | Expr::ThreadNumber | Expr::LaneNumbers | Expr::Read(_) => Vec::new(),
             Expr::Splat(x) | Expr::Any(x) | Expr::Exchange(x, _) => vec![*x],
             Expr::Apply(_, operands) | Expr::Call(_, operands) => operands.clone(),
-            Expr::MatrixProduct { operands, .. } => operands.to_vec(),
+            Expr::MatrixProduct { operands, .. } | Expr::DotQuads(operands) => operands.to_vec(),
             Expr::DotPairs(x, y) | Expr::Shuffle(x, y, _) => vec![*x, *y],
             Expr::Load(address) | Expr::Gather(address) => vec![address.index],
         }

@@ -63,6 +63,7 @@ impl Display for Expr {
             Expr::Call(op, operands) => write!(f, "call {op} {}", list(operands)),
             Expr::MatrixProduct { dtype, operands, .. } => write!(f, "matrix_product.{dtype} {}", list(operands)),
             Expr::Exchange(x, bits) => write!(f, "exchange {x}, {bits}"),
+            Expr::DotQuads(operands) => write!(f, "dot_quads {}", list(operands)),
             Expr::DotPairs(x, y) => write!(f, "dot_pairs {x}, {y}"),
             Expr::Shuffle(x, y, lanes) => write!(f, "shuffle {x}, {y} [{}]", list(lanes)),
             Expr::Any(x) => write!(f, "any {x}"),

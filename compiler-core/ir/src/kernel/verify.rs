@@ -140,8 +140,11 @@ impl Scopes<'_> {
             }
             Expr::Exchange(_, bits) => types == [ty] && Some(u64::from(*bits)) < self.kernel.threads,
             Expr::DotPairs(..) => {
-                ty.dtype == DType::I32 && types == [Type { dtype: DType::I16, lanes: 2 * ty.lanes }; 2]
+                let factor = Type { lanes: 2 * ty.lanes, ..types[0] };
+                matches!((factor.dtype, ty.dtype), (DType::I8, DType::I16) | (DType::I16, DType::I32))
+                    && types == [factor; 2]
             }
+            Expr::DotQuads(_) => ty.dtype == DType::I32 && types == [ty; 3],
             Expr::Shuffle(_, _, lanes) => {
                 types[0] == types[1]
                     && ty == Type { lanes: lanes.len() as u64, ..types[0] }

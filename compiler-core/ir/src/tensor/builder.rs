@@ -236,12 +236,13 @@ impl Builder {
     }
 
     /// Ends the current function, dropping what its outputs do not need. `inputs` names its parameters.
+    /// An alias is dropped if its two types can never be one.
     pub fn finish_function(
         &mut self,
         name: &str,
         inputs: Vec<String>,
         outputs: Vec<(String, Value)>,
-        aliases: Vec<(u32, u32)>,
+        mut aliases: Vec<(u32, u32)>,
     ) {
         assert!(self.open.len() == 1, "a nested block is still open");
         let (names, results): (Vec<String>, Vec<Value>) = outputs.into_iter().unzip();
@@ -258,6 +259,8 @@ impl Builder {
             }
         }
         let ty = |value: &Value| function.ty(*value).clone();
+        let Block { params, results, .. } = &function.body;
+        aliases.retain(|&(input, output)| ty(&params[input as usize]).may_equal(&ty(&results[output as usize])));
         let inputs = inputs.into_iter().zip(&function.body.params).enumerate();
         function.signature = Signature {
             name: name.to_owned(),

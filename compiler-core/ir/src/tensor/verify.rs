@@ -55,7 +55,10 @@ fn verify_function(function: &Function, constants: &[Constant]) -> Result<()> {
     for &(input, output) in &signature.aliases {
         let values = body.params.get(input as usize).zip(body.results.get(output as usize));
         let fresh = donors.insert(input) && takers.insert(output);
-        ensure!(fresh && values.is_some_and(|(a, b)| ty(a) == ty(b)), "output {output} cannot alias input {input}");
+        ensure!(
+            fresh && values.is_some_and(|(a, b)| ty(a).may_equal(&ty(b))),
+            "output {output} cannot alias input {input}"
+        );
     }
     Ok(())
 }

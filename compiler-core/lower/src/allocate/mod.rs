@@ -228,7 +228,9 @@ impl Writer<'_> {
         match step {
             Step::Call { dispatch, bindings, origins, renaming } => self.call(*dispatch, bindings, origins, renaming),
             Step::Copy { from, to } => {
-                let slots = [*from, *to].map(|id| self.slot(id));
+                let [held, room] = [from, to].map(|id| self.module.flow.buffers[id.index()].array.bytes());
+                let bytes = self.formulas.size(held * room.one_if_at_most(held));
+                let slots = [*from, *to].map(|id| Slot { bytes, ..self.slot(id) });
                 self.commands.extend(copies(slots, 0, Paging::of(self.module.machine), &mut self.formulas));
             }
             Step::Require(requirement) => self.commands.push(Command::Require(self.formulas.check(requirement))),

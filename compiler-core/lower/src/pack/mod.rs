@@ -11,12 +11,14 @@
 mod lhs;
 mod narrow;
 mod panels;
+mod scaled;
 
 use davit_ir::DType;
 use davit_ir::flow::{Contraction, Expr, ExprId, Kind, Panels, Stage};
 use davit_ir::index::axes;
 use davit_ir::machine::Machine;
 use davit_ir::scalar::{Scalar, ScalarOp};
+pub use scaled::multiply_codes;
 
 use crate::graph::{Graph, INITIALIZER, StageId, axis, buffer_of, loads_of};
 use crate::schedule::panel_width;
@@ -96,7 +98,9 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     } else {
         let packer = early.then_some(INITIALIZER).or((invariant && machine.gpu.is_none()).then_some(block));
         contraction.rhs = match packer {
-            Some(packer) => panels::pack(graph, id, &stage, (rhs, dtype), width, packer),
+            Some(packer) => {
+                Panels::Packed { start: panels::pack(graph, id, &stage, (rhs, dtype), [width, 1], packer), width }
+            }
             None => Panels::Loose(rhs),
         };
         stage.kind = Kind::Contract(contraction);

@@ -1,26 +1,27 @@
 //! Copies a contraction's right side into panels, ahead of the contraction.
 
-use davit_ir::flow::{Expr, ExprId, Panels, Place, Stage, Store};
+use davit_ir::flow::{Access, Expr, ExprId, Place, Stage, Store};
 use davit_ir::index::{Index, axes, linearize};
 use davit_ir::scalar::Scalar;
 use davit_ir::types::volume;
-use davit_ir::{DType, TensorType, sizes};
+use davit_ir::{DType, Size, TensorType, sizes};
 
 use crate::graph::{BlockId, Graph, INITIALIZER, StageId, Work, access};
 
-/// Has `block` compute the stage's expression `value` into panels of `width` columns.
+/// Has `block` compute the stage's expression `value` into panels of `width` columns, and gives where they start.
 pub fn pack(
     graph: &mut Graph,
     id: StageId,
     contraction: &Stage,
     (value, dtype): (ExprId, DType),
-    width: u64,
+    [width, streams]: [u64; 2],
     block: BlockId,
-) -> Panels {
+) -> Access {
     let (batch, &[_, columns]) = contraction.extents.split_at(contraction.extents.len() - 2) else {
         unreachable!("a contraction has rows and columns")
     };
-    let shape = sizes![volume(batch), columns.div_ceil(width), volume(&contraction.depth), width];
+    let shape =
+        sizes![volume(batch), columns.div_ceil(width).next_multiple_of(streams), volume(&contraction.depth), width];
     let place = if block == INITIALIZER { Place::State } else { Place::Temporary };
     let buffer = graph.add_buffer(TensorType::new(dtype, &shape), place, block);
     let origins = graph.stages[id].origins.clone();
@@ -40,12 +41,18 @@ pub fn pack(
     stage.reindex(&[outer, &[Index::default(), column.clone()], depth].concat());
     let point = [
         linearize(outer, batch),
-        column.quotient(width),
+        place_of(column, shape[1], [width, streams]),
         linearize(depth, &contraction.depth),
         column.remainder(width),
     ];
     stage.stores.push(Store { to: access(buffer, linearize(&point, &shape)), value });
     stage.prune();
     graph.add_stage(Work { stage, block, origins });
-    Panels::Packed { start: access(buffer, point[0].clone() * volume(&shape[1..])), width }
+    access(buffer, point[0].clone() * volume(&shape[1..]))
+}
+
+/// Which of so many `panels` holds a column. They are dealt in turn to the `streams`, each of which is one run of memory:
+/// a tile that reads one of each then goes on where the last left off, and the processor's prefetching keeps up.
+pub fn place_of(column: &Index, panels: Size, [width, streams]: [u64; 2]) -> Index {
+    column.quotient(width).remainder(streams) * panels.div_ceil(streams) + column.quotient(width * streams)
 }

@@ -14,10 +14,10 @@ use davit_ir::scalar::{Comparison, Scalar, ScalarOp};
 use davit_ir::types::volume;
 
 use super::loops::{Span, nest, nest_blocks, starts, with};
-use super::scope::{constant, store};
+use super::scope::{constant, load, store};
 use super::tile::Steps;
 use super::tiling::{Blocks, THIN_ROWS, blocks, may_be_few, runs, thin_blocks};
-use super::{CACHE_LINE, Context, map, routines, tile};
+use super::{CACHE_LINE, Context, map, routines, scaled, thin, tile};
 use crate::graph::axis;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Contraction, spans: &[Span]) {
@@ -25,9 +25,10 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, contraction: &Cont
     let Some(thin) = thin_blocks(cx.machine, stage, contraction) else {
         return emit_blocks(b, cx, stage, contraction, spans, usual);
     };
-    let sides = [b.size(stage.extents[0]), b.int(THIN_ROWS as i64)];
+    let (along, few) = (spans.len() - 2, thin.rows.max(THIN_ROWS));
+    let sides = [b.size(stage.extents[along]), b.int(few as i64)];
     let [is_thin, is_usual] = [Comparison::Le, Comparison::Gt].map(|how| b.apply(ScalarOp::Compare(how), &sides));
-    b.when(is_thin, |b| emit_blocks(b, cx, stage, contraction, &with(spans, 0, spans[0].at_most(THIN_ROWS)), thin));
+    b.when(is_thin, |b| emit_blocks(b, cx, stage, contraction, &with(spans, along, spans[along].at_most(few)), thin));
     b.when(is_usual, |b| emit_blocks(b, cx, stage, contraction, spans, usual));
 }
 
@@ -57,15 +58,17 @@ fn emit_blocks(
     let by_tile = is_whole && cx.vectors(&epilogue, &panel_spans).along.is_none_or(|(number, _)| number == rank - 1);
 
     let in_place = panel_in_place(stage, contraction, &blocks, rows.most());
+    let in_registers = blocks.skips_panel(contraction);
     let (mut copy, copied) = (None, Array::new(dtype, volume(&blocks.depth) * blocks.width));
-    let is_uneven = rows.is_open() && contraction.lhs.index.stride(axis(rank - 2)).is_none();
+    let is_uneven = !in_registers && rows.is_open() && contraction.lhs.index.stride(axis(rank - 2)).is_none();
     let row_starts = is_uneven.then(|| b.local(Array::new(cx.machine.index, held_rows)));
     let mut each_panel = |b: &mut Builder, cx: &mut Context, batch: &[Index], columns: &Span| {
         // The tile reads whole vectors.
         let in_place = in_place.filter(|_| !columns.is_open() && columns.size.is_multiple_of(cx.machine.lanes(dtype)));
         let panel = match (&contraction.rhs, in_place) {
+            _ if in_registers => sums,
             (Panels::Packed { start, .. }, _) | (_, Some((start, _))) => start.memory,
-            (Panels::Loose(_), None) => *copy.get_or_insert_with(|| cx.local(b, copied, Index::default())),
+            _ => *copy.get_or_insert_with(|| cx.local(b, copied, Index::default())),
         };
         let job = Job { stage, contraction, blocks: &blocks, sums, panel, in_place, batch, rows, row_starts, columns };
         let finish = |b: &mut Builder, cx: &mut Context, rows: &Span| {
@@ -76,7 +79,7 @@ fn emit_blocks(
         let steps: Vec<(usize, u64)> = blocks.depth.iter().copied().enumerate().collect();
         job.clear_if_shallow(b, cx, held_rows);
         nest_blocks(b, &depth, &steps, &mut |b, depth| {
-            if let (&Panels::Loose(value), None) = (&contraction.rhs, in_place) {
+            if let (&Panels::Loose(value), None, false) = (&contraction.rhs, in_place, in_registers) {
                 job.pack(b, cx, value, depth);
             }
             rows.blocks(b, blocks.rows, &mut |b, some| {
@@ -218,6 +221,9 @@ impl Job<'_> {
         runs.resize(2, Steps { count: Index::constant(1), stride: Size::ZERO });
         let runs = [runs[1].clone(), runs[0].clone()];
         let emit = |b: &mut Builder, height: u64| {
+            if self.blocks.skips_panel(self.contraction) {
+                return self.multiply_in_registers(b, cx, (rows, height), held_from, depth);
+            }
             let tile = self.tile(b, cx, (rows, height), held_from, depth, &runs);
             tile::emit(b, cx, tile, &runs, self.contraction.parts, volume(&self.stage.depth));
         };
@@ -233,6 +239,43 @@ impl Job<'_> {
             let flags = [needs, b.apply(ScalarOp::Not, &[exceeds])];
             let fits = if height == rows.most() { needs } else { b.apply(ScalarOp::And, &flags) };
             b.when(fits, |b| emit(b, height));
+        }
+    }
+
+    /// A register tile that computes its right side as it goes.
+    fn multiply_in_registers(
+        &self,
+        b: &mut Builder,
+        cx: &Context,
+        (rows, height): (&Span, u64),
+        held_from: &Index,
+        depth: &[Span],
+    ) {
+        let (product, lanes) = ((self.stage, self.contraction), cx.machine.lanes(self.contraction.dtype));
+        let own = Vec::from_iter((0..height).map(|row| [self.batch, &[rows.at(b, Index::constant(row))]].concat()));
+        let sums = match (&self.contraction.rhs, self.blocks.along) {
+            (&Panels::Scaled { codes, term, width }, _) => {
+                scaled::sums(b, cx, product, (codes, term, width), (&own, self.columns), &depth[0])
+            }
+            (&Panels::Loose(value), Some(along)) => {
+                thin::sums(b, cx, product, (value, along), (&own, self.columns), depth)
+            }
+            _ => unreachable!("any other tile reads a panel"),
+        };
+        let first = (rows.start.clone() - held_from.clone()) * self.blocks.width + b.lane_numbers(lanes);
+        let vectors = self.columns.most().div_ceil(lanes);
+        let sides = [b.index(&linearize(&starts(depth), &self.stage.depth)), b.int(0)];
+        let continues = b.apply(ScalarOp::Compare(Comparison::Ne), &sides);
+        for (number, sum) in (0..).zip(sums) {
+            let (place, total) =
+                (first.clone() + (number / vectors * self.blocks.width + number % vectors * lanes), b.variable(sum));
+            b.when(continues, |b| {
+                let terms = [sum, load(b, cx, self.sums, &place, b.level())];
+                let next = b.apply(ScalarOp::Add, &terms);
+                b.assign(total, next);
+            });
+            let total = b.read(total);
+            store(b, self.sums, &place, total);
         }
     }
 
@@ -303,7 +346,7 @@ impl Job<'_> {
                 let point = [self.batch, &[Index::default(), self.columns.start.clone()], &from].concat();
                 (cx.position(load.memory, load.index.at(&point)), None)
             }
-            (Panels::Loose(_), None) => (Index::default(), None),
+            (Panels::Loose(_) | Panels::Scaled { .. }, None) => (Index::default(), None),
             (Panels::Packed { start, .. }, None) => {
                 let before = self.columns.start.clone() * volume(&self.stage.depth) + done.clone() * *panel_width;
                 let start = start.index.at(&first) + before;

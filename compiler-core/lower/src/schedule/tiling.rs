@@ -2,7 +2,7 @@
 //!
 //! Each is chosen for typical extents. Only the rows of a product, which may be one or thousands, are cut in each call.
 
-use davit_ir::flow::{Contraction, Dispatch, Kind, Panels, Stage};
+use davit_ir::flow::{Contraction, Dispatch, ExprId, Kind, Panels, Stage};
 use davit_ir::size::{Factor, typical};
 use davit_ir::{DType, Size};
 
@@ -11,6 +11,7 @@ use davit_ir::types::volume;
 
 use super::CACHE_LINE;
 use super::loops::{Span, even};
+use super::thin::{self, Along};
 use super::tile::Steps;
 use super::vectorize::{TURNED_ROWS, vectorize};
 use crate::graph::axis;
@@ -30,6 +31,10 @@ const STREAMS: u64 = 4;
 /// A product of up to this many rows only streams its weights.
 pub const THIN_ROWS: u64 = 2;
 
+/// The most rows of a group that registers hold the sums of.
+const GROUP_ROWS: u64 = 8;
+/// The fewest elements of a right side that are worth a version which does not pack them.
+const STREAMED: u64 = 4096;
 /// A product of up to this depth takes less time to compute a cache line than memory takes to store it.
 const SHALLOW: u64 = 32;
 
@@ -57,6 +62,11 @@ pub fn panel_width(machine: &Machine, dtype: DType, columns: Size) -> u64 {
     even(columns.next_multiple_of(lanes), lanes * if machine.vector_registers >= 32 { 4 } else { 2 }, lanes)
 }
 
+/// How many panels a vector meets at once, if registers allow. That leaves enough tiles for threads to share.
+pub fn streams(columns: Size, width: u64) -> u64 {
+    1 << (columns.fixed().unwrap_or(0) / width / 8).clamp(1, STREAMS).ilog2()
+}
+
 /// How one contraction runs.
 pub struct Blocks {
     /// Of the register tile.
@@ -66,6 +76,14 @@ pub struct Blocks {
     pub panel_width: u64,
     /// The box of the depth that one tile operation covers.
     pub depth: Vec<u64>,
+    /// How a tile reads a loose right side, if that is not through a panel.
+    pub along: Option<Along>,
+}
+
+impl Blocks {
+    pub fn skips_panel(&self, contraction: &Contraction) -> bool {
+        self.along.is_some() || matches!(contraction.rhs, Panels::Scaled { .. })
+    }
 }
 
 pub fn blocks(machine: &Machine, stage: &Stage, contraction: &Contraction) -> Blocks {
@@ -79,26 +97,59 @@ pub fn may_be_few(rows: Size) -> bool {
 }
 
 /// How a product of open rows runs in the calls that have up to [`THIN_ROWS`], as a decoder's steps do, if that is worth
-/// a second version. It is for a matrix of weights that comes from memory, and takes one row at a time.
+/// a second version. It is for a matrix that comes from memory, and takes one row at a time.
 pub fn thin_blocks(machine: &Machine, stage: &Stage, contraction: &Contraction) -> Option<Blocks> {
-    let (&[rows, columns], &[depth]) = (&stage.extents[..], &stage.depth[..]) else { return None };
+    if let Panels::Loose(value) = contraction.rhs {
+        return unpacked_blocks(machine, stage, contraction, value);
+    }
+    let (&[rows, columns], depth) = (&stage.extents[..], volume(&stage.depth)) else { return None };
+    let is_scaled = matches!(contraction.rhs, Panels::Scaled { .. });
     // Products of bytes take long enough for the nearer caches to keep up.
     let is_large =
         (depth * columns).typical() * contraction.dtype.bytes() > machine.l2_bytes / 2 * contraction.parts.pow(2);
 
     let thin = blocks_for(machine, stage, contraction, Size::ONE);
-    (is_large && may_be_few(rows) && thin.width > thin.panel_width).then_some(thin)
+    ((is_scaled || (is_large && stage.depth.len() == 1)) && may_be_few(rows) && thin.width > thin.panel_width)
+        .then_some(thin)
+}
+
+/// The same for a right side that is then not worth packing. If the rows come in groups, as the heads that share a cache
+/// do, it takes one group at a time.
+fn unpacked_blocks(machine: &Machine, stage: &Stage, contraction: &Contraction, value: ExprId) -> Option<Blocks> {
+    let (rank, lanes) = (stage.extents.len(), machine.lanes(contraction.dtype));
+    let (rows, columns) = (stage.extents[rank - 2], stage.extents[rank - 1]);
+    let (group, own) = (rows.known_multiple(), rows.factors());
+    // In self-attention without a cache, few rows meet as few columns.
+    let least = (volume(&stage.depth) * columns).substitute(&|factor| own.contains(factor).then_some(Size::ONE));
+    let pays =
+        may_be_few(rows) && group <= GROUP_ROWS && least.typical() >= STREAMED && contraction.dtype == DType::F32;
+    let along = pays.then(|| thin::along(stage, &contraction.lhs, value, lanes))??;
+    let mut blocks = Blocks { rows: group, along: Some(along), ..blocks(machine, stage, contraction) };
+    match along {
+        Along::Columns => {
+            blocks.width =
+                (lanes << (machine.vector_registers * 4 / 5 / group).clamp(1, 4).ilog2()).min(columns.typical())
+        }
+        Along::Depth => blocks.depth = typical(&stage.depth),
+    }
+    Some(blocks)
 }
 
 fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_rows: Size) -> Blocks {
     let (rank, bytes) = (stage.extents.len(), contraction.dtype.bytes());
     let width = match contraction.rhs {
-        Panels::Packed { width, .. } => width,
+        Panels::Packed { width, .. } | Panels::Scaled { width, .. } => width,
         Panels::Loose(_) => panel_width(machine, contraction.dtype, stage.extents[rank - 1]),
     };
     // Beside the sums, registers hold a step of the panel, an element of A, and a product that is not fused.
     let vectors = width / machine.lanes(contraction.dtype);
-    let spare = vectors + if machine.fma && contraction.dtype.is_float() { 1 } else { 2 };
+    let spare = vectors
+        + match contraction.rhs {
+            // Codes also need the words that they are taken from, and a mask.
+            Panels::Scaled { .. } => vectors + 3,
+            _ if machine.fma && contraction.dtype.is_float() => 1,
+            _ => 2,
+        };
     let limit = match contraction.lhs.index.stride(axis(rank - 2)) {
         // Uneven rows take an address register each, and rows a multiple of 2 KB apart crowd into one set of L1.
         Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => 12,
@@ -108,6 +159,9 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
 
     // A block of the panel stays in L2 while the rows pass over it, and the next one arrives.
     let mut budget = machine.l2_bytes / 4 / (width * bytes);
+    if let Panels::Scaled { .. } = contraction.rhs {
+        budget = budget.max(stage.depth[1].typical());
+    }
     let mut depth = vec![1; stage.depth.len()];
     for (number, &extent) in stage.depth.iter().enumerate().rev() {
         depth[number] = even(extent, budget, 1);
@@ -118,11 +172,10 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
     }
 
     // Few rows make few sums, each waiting on its last step, and one stream of weights does not fill the memory bus.
-    let thin = matches!(contraction.rhs, Panels::Packed { .. }) && all_rows.is_at_most(THIN_ROWS);
-    let room = (machine.vector_registers * 2 / 3 / (rows * vectors))
-        .min(stage.extents[rank - 1].fixed().unwrap_or(0) / width / 8);
-    let panels = if thin { 1 << room.clamp(1, STREAMS).ilog2() } else { 1 };
-    Blocks { rows, width: width * panels, panel_width: width, depth }
+    let thin = !matches!(contraction.rhs, Panels::Loose(_)) && all_rows.is_at_most(THIN_ROWS);
+    let room = machine.vector_registers * 2 / 3 / (rows * vectors);
+    let panels = if thin { streams(stage.extents[rank - 1], width).min(1 << room.max(1).ilog2()) } else { 1 };
+    Blocks { rows, width: width * panels, panel_width: width, depth, along: None }
 }
 
 /// The fewest loops that walk a row of the left side through a box of the depth, from the innermost.
@@ -214,7 +267,8 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
     let grows = dispatch.locals.iter().any(|local| (local.len / volume(grid)).is_open());
     for along in (0..grid.len()).rev() {
         let (extent, is_outermost) = (grid[along], volume(&grid[..along]) == 1);
-        let most = if extent.is_open() && !is_outermost {
+        // An axis that is typically empty says nothing of the calls in which it is not.
+        let most = if extent.is_open() && !is_outermost && extent.typical_int() > 0 {
             wanted.min(extent.typical().next_multiple_of(units[along]))
         } else {
             wanted
@@ -249,12 +303,12 @@ fn contraction_tiling(
     let (mut blocks, cost) = (blocks(machine, stage, contraction), cost.max(TILE_COST));
     let held_width = blocks.width;
     // Both versions cut the columns alike.
-    blocks.width = thin_blocks(machine, stage, contraction).map_or(blocks.width, |thin| thin.width);
+    blocks.width = thin_blocks(machine, stage, contraction).map_or(blocks.width, |thin| thin.width.max(blocks.width));
     let tiles = (cost / TILE_COST).min(BALANCED_TILES).div_ceil(volume(batch));
     let panels = columns.div_ceil(blocks.width);
     let rhs_bytes = depth * columns * contraction.dtype.bytes();
     let lhs_bytes = dispatch.array(contraction.lhs.memory).bytes().typical() / volume(batch);
-    let packed = matches!(contraction.rhs, Panels::Packed { .. });
+    let packed = !matches!(contraction.rhs, Panels::Loose(_));
 
     // Narrow groups of a convolution share cache lines. A tile takes them all, so that each line is fetched once.
     if let &[groups] = batch

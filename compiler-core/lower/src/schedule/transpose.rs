@@ -127,11 +127,16 @@ fn transpose(b: &mut Builder, mut rows: Vec<Value>) -> Vec<Value> {
     let side = rows.len() as u64;
     for block in (0..side.ilog2()).map(|round| 1 << round) {
         for upper in (0..side).filter(|row| row & block == 0) {
-            let (x, y) = (rows[upper as usize], rows[(upper + block) as usize]);
-            let lane = |lane: u64, shift: u64| shift + if lane & block == 0 { lane } else { side + lane - block };
-            rows[upper as usize] = b.shuffle(x, y, (0..side).map(|n| lane(n, 0)));
-            rows[(upper + block) as usize] = b.shuffle(x, y, (0..side).map(|n| lane(n, block)));
+            let [x, y] = [upper, upper + block].map(|row| row as usize);
+            [rows[x], rows[y]] = exchange(b, rows[x], rows[y], block);
         }
     }
     rows
+}
+
+/// Swaps the odd blocks of `x` with the even ones of `y`.
+pub fn exchange(b: &mut Builder, x: Value, y: Value, block: u64) -> [Value; 2] {
+    let side = b.ty(x).lanes;
+    let lane = |lane: u64| if lane & block == 0 { lane } else { side + lane - block };
+    [0, block].map(|shift| b.shuffle(x, y, (0..side).map(|n| lane(n) + shift)))
 }

@@ -61,6 +61,64 @@ fn a_picture_of_any_size_takes_winograd() {
 }
 
 #[test]
+fn bytes_times_codes_are_summed_as_integers() {
+    let source = r#"func "f"(%x "x": {n}x64xi8) -> ("y": {n}x260xf32) {
+        %s = constant @2 : 2xf32
+        %by = view %s [i1/32] : {n}x64xf32
+        %bytes = convert.f32 %x : {n}x64xf32
+        %left = mul %bytes, %by : {n}x64xf32
+        %w = constant @0 : 64x260xi32
+        %mask = splat 15 : 64x260xi32
+        %low = and %w, %mask : 64x260xi32
+        %codes = convert.f32 %low : 64x260xf32
+        %zero = splat 8.0 : 64x260xf32
+        %centred = sub %codes, %zero : 64x260xf32
+        %t = constant @1 : 2x260xf32
+        %scales = view %t [i0/32, i1] : 64x260xf32
+        %right = mul %centred, %scales : 64x260xf32
+        %y = contract %left, %right [i0, i2] [i2, i1] depth [64] : {n}x260xf32
+        return %y
+    }"#;
+    check(
+        &["64x260xi32", "2x260xf32", "2xf32"],
+        &(sizes(&[(0, "n")]) + source),
+        &["contract", "state"],
+        expect![[r#"
+        buffer #1: 2304xi32 state
+        buffer #3: 576xf32 state
+        contract [g0, 260] depth [2, 8] f32 quads b2[16*i0 + 8*i2 + i3] by codes 16 %4 summing %12 {
+    "#]],
+    );
+}
+
+#[test]
+fn a_cache_with_room_is_handed_over_and_one_without_is_moved() {
+    let source = r#"size n "" input 0 axis 1 from 0 to 99 typical 9
+    func "f"(%x "x": 2x{n}xf32) -> ("y": 2x{max(-n + 4, 0) + n}xf32 aliases %x) {
+        %stays = view %x [i0, i1] : 2x{n - n*min(max(-n + 4, 0), 1)}xf32
+        %moves = view %x [i0, i1] : 2x{n*min(max(-n + 4, 0), 1)}xf32
+        %room = splat 0.0 : 2x{max(-n + 4, 0)}xf32
+        %cache = concat %stays, %moves, %room axis 1 : 2x{max(-n + 4, 0) + n}xf32
+        %new = splat 7.0 : 2xf32
+        %y = scatter %cache, %new [i0, 3] (f32, f32) { $1 } : 2x{max(-n + 4, 0) + n}xf32
+        return %y
+    }"#;
+    check(
+        &[],
+        source,
+        &["buffer", "call", "copy"],
+        expect![[r#"
+        buffer #0: {2*n}xf32 input 0
+        buffer #1: {2*max(-n + 4, 0) + 2*n}xf32 output 0
+        copy #0 to #1
+        call @0(#0, #1)
+        call @1(#1)
+        call @2(#1)
+    "#]],
+    );
+}
+
+#[test]
 fn the_graph_prints_after_a_pass() {
     let source = r#"func "f"(%x "x": {n}x4xf32) -> ("y": {n + 1}x4xf32) {
         require {n} at_most 9 "a test"
@@ -90,7 +148,7 @@ fn the_graph_prints_after_a_pass() {
     "#]]
     .assert_eq(&crate::graph_after(&program, &Machine::AVX2, "embed").unwrap());
     let refusal = crate::graph_after(&program, &Machine::AVX2, "nothing").unwrap_err();
-    assert!(refusal.help.unwrap().contains("fuse, idioms"));
+    assert!(refusal.help.unwrap().contains("fuse, codes"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::Rule::{Many, One};
 use super::control::over_slices;
 use super::{Site, Table};
 use crate::decompose::arrays::{
-    along, apply, einsum, expand, extents, float_map, fold, map, positions, rearrange, repeat, scalar, softmax,
+    along, apply, einsum, expand, extents, float_map, fold, map, positions, repeat, scalar, softmax,
 };
 use crate::decompose::indexing::take;
 use crate::extents::fixed;
@@ -192,23 +192,20 @@ fn rotary(b: &mut Builder, site: &Site) -> Result<Value> {
     let [batch, count, steps, features] = extents(b, x)?;
     let turned = Some(site.sizes("rotary_embedding_dim", 1, 0)?[0]).filter(|&n| n > 0).map_or(features, Size::from);
     let (pairs, interleaved) = (turned / 2, site.flag("interleaved"));
+    // Each pair lies along an axis of its own, so that one formula turns both of its features.
+    let (within, pair) = if interleaved { (4, sizes![pairs, 2]) } else { (3, sizes![2, pairs]) };
     let [cos, sin] = [1, 2].map(|position| {
         let table = site.input(position)?;
         let table = site.optional(3).map_or(Ok(table), |places| take(b, table, places, 0, 0))?;
-        let table = expand(b, table, &[batch, steps, pairs])?;
-        b.reshape(table, &sizes![batch, 1, steps, pairs])
+        let (table, mut shape) = (expand(b, table, &[batch, steps, pairs])?, sizes![batch, 1, steps, pair[0], pair[1]]);
+        shape[within] = Size::ONE;
+        b.reshape(table, &shape)
     });
-    let (step, gap) = if interleaved { (2, Size::ONE) } else { (1, pairs) };
-    let [real, imaginary] = [Size::ZERO, gap].map(|first| rearrange(b, x, 3, pairs, &|pair| pair * step + first));
-    let operands = [real?, imaginary?, cos?, sin?];
-    let mut parts = [
-        float_map(b, operands, |[real, imaginary, cos, sin]| real * cos - imaginary * sin)?,
-        float_map(b, operands, |[real, imaginary, cos, sin]| real * sin + imaginary * cos)?,
-    ];
-    for part in parts.iter_mut().filter(|_| interleaved) {
-        *part = b.reshape(*part, &sizes![batch, count, steps, pairs, 1])?;
-    }
-    let joined = b.concat(&parts, 3 + usize::from(interleaved))?;
+    let second = positions(b, &sizes![2], 0).and_then(|second| along(b, second, within, 5))?;
+    let sin = map(b, [second, sin?], |[second, sin]| sin.unless(second.eq(0), -sin))?;
+    let own = b.slice_axis(x, 3, 0, turned).and_then(|own| b.reshape(own, &[batch, count, steps, pair[0], pair[1]]))?;
+    let operands = [own, b.reverse(own, &[within])?, cos?, sin];
+    let joined = float_map(b, operands, |[own, other, cos, sin]| own * cos + other * sin)?;
     let parts = [b.reshape(joined, &[batch, count, steps, turned])?, b.slice_axis(x, 3, turned, features)?];
     let y = b.concat(&parts, 3)?;
     like_input(b, site, y)

@@ -13,7 +13,7 @@ use super::window::described;
 use super::{Site, Table};
 use crate::decompose::arrays::{add_and_round, along, apply, expand, fold, map, matmul, per_channel, repeat, scalar};
 use crate::decompose::contraction::Convolution;
-use crate::decompose::quantized::{Quantized, integer_convolution, integer_matmul, round_to_codes};
+use crate::decompose::quantized::{Quantized, integer_convolution, integer_matmul, round_by_blocks, round_to_codes};
 use crate::decompose::storage::working_type;
 use crate::onnx::site::axis_in;
 
@@ -193,7 +193,6 @@ fn unpack(b: &mut Builder, packed: Value, bits: u64, [rows, count]: [u64; 2]) ->
 
 /// A product with weights of a few bits each, stored by column, with a scale and zero point for each block of one.
 fn matmul_packed(b: &mut Builder, site: &Site) -> Result<Value> {
-    site.ignore(&["accuracy_level"]);
     let [x, packed, scales] = site.first()?;
     let (depth, columns, block) =
         (site.required_size("K")?, site.required_size("N")?, site.required_size("block_size")?);
@@ -212,7 +211,17 @@ fn matmul_packed(b: &mut Builder, site: &Site) -> Result<Value> {
     };
     let (codes, scales) = (unpack(b, packed, bits, [columns, depth])?, b.reshape(scales, &Size::all(&blocks))?);
     let operands = [codes, repeat(b, zeros, 1, block, depth)?, repeat(b, scales, 1, block, depth)?];
-    let weights = map(b, operands, |[code, zero, scale]| (code.convert(dtype) - zero.convert(dtype)) * scale)?;
+    // Only the lowest accuracy lets a product round its input to bytes.
+    let rounds = site.int("accuracy_level", 0) == 4 && block % 16 == 0 && b.ty(x).shape.last() == Some(&depth.into());
+    let run = if block % 32 == 0 { 32 } else { 16 };
+    let (x, working) = if rounds && depth % run == 0 && dtype.accumulator() == F32 {
+        (round_by_blocks(b, x, run)?, F32)
+    } else {
+        (x, dtype)
+    };
+    let weights = map(b, operands, |[code, zero, scale]| {
+        (code.convert(working) - zero.convert(working)) * scale.convert(working)
+    })?;
     let weights = b.transpose(weights, &[1, 0])?;
     let sums = matmul(b, [x, weights], dtype.accumulator())?;
     add_and_round(b, sums, site.optional(5), dtype)

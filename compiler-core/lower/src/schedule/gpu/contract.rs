@@ -69,6 +69,7 @@ fn with_sides(stage: &Stage, Contraction { lhs, rhs, .. }: &Contraction) -> (Sta
     let mut stage = stage.clone();
     let right = match rhs {
         Panels::Loose(value) => *value,
+        Panels::Scaled { .. } => unreachable!("a GPU multiplies codes as floats"),
         Panels::Packed { start, width } => {
             let (own, rank) = (axes(&stage.space()), stage.extents.len());
             let (column, step) = (&own[rank - 1], linearize(&own[rank..], &stage.depth));
