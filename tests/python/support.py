@@ -105,18 +105,21 @@ def assert_close(got, want, tolerance=1e-4):
     np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=tolerance * largest)
 
 
-def compare(folder, nodes, calls, constants=None):
+def compare(folder, nodes, calls, constants=None, targets=("cpu",), outputs=None):
     """Compiles one module, in which the axes that differ between the calls are open, and checks each call."""
     dims = {
         name: [n if all(call[name].shape[axis] == n for call in calls) else None for axis, n in enumerate(x.shape)]
         for name, x in calls[0].items()
     }
-    file = model(nodes, calls[0], constants, dims=dims)
+    file = model(nodes, calls[0], constants, outputs, dims=dims)
     (folder / "model").write_bytes(file)
-    succeed(folder, "compile", "model", "-o", "model.dvm")
-    for inputs in calls:
-        for got, want in zip(run_file(folder, "model.dvm", inputs), onnx_runtime(file, inputs), strict=True):
-            assert_close(got, want)
+    for target in targets:
+        stored = ["--emit", "ir"] if target in ("interp", "vm") else ["--target", target]
+        succeed(folder, "compile", "model", "-o", "model.dvm", *stored)
+        for inputs in calls:
+            results = run_file(folder, "model.dvm", inputs, "--target", target)
+            for got, want in zip(results, onnx_runtime(file, inputs), strict=True):
+                assert_close(got, want)
 
 
 def refusal(folder, file):

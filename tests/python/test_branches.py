@@ -45,7 +45,7 @@ def test_a_branch_that_fits_with_another_rank_is_kept(tmp_path):
         ([node("Reshape", "x seven", "z")], MISFITS, "cannot be reshaped"),
         ([node("Relu", "x", "z", leak=1)], FITS, "`leak` is not supported"),
         ([node("Neg", "ghost", "z")], FITS, "`ghost` has no value"),
-        ([node("Transpose", "x", "z")], FITS, "one branch gives"),
+        ([node("IsNaN", "x", "z")], FITS, "a type or a rank cannot depend on data"),
     ],
 )
 def test_other_errors_are_refusals(tmp_path, nodes, other, message):

@@ -110,7 +110,6 @@ def test_sequences(tmp_path, name, lengths):
         ([node("SplitToSequence", "x zero", "s"), joined()], "the extent of a part"),
         ([node("SplitToSequence", "x two", "s"), joined()], "the length of the sequence must be known"),
         ([branch(node("SequenceConstruct", "x", "p"), node("SequenceConstruct", "x x", "q")), joined()], "not alike"),
-        ([EMPTY, loop("three c none x", APPEND, "new next", "s z"), joined()], "may stop early"),
         ([node("Optional", "", "o", type=TENSOR), node("OptionalGetElement", "o")], "the optional is empty"),
     ],
 )

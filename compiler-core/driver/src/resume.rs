@@ -48,7 +48,7 @@ fn unfolded(function: &Function, node: &Node) -> Option<&'static str> {
     let is_empty = |&value: &Value| function.ty(value).elements() == 0;
     let spaces_one = |(pad, &extent): (&Padding, &Size)| pad.interior > 0 && extent == 1;
     match &node.op {
-        Op::Splat { .. } | Op::While { .. } | Op::Case { .. } => None,
+        Op::Splat { .. } | Op::While { .. } | Op::Case { .. } | Op::Bind { .. } => None,
         _ if node.operands.iter().chain(&node.results).any(is_empty) => Some("an op works on an empty tensor"),
         Op::Contract { depth, .. } if depth.contains(&Size::ZERO) => Some("a contraction has no terms"),
         Op::Pad(padding) if padding.iter().any(|pad| pad.low.is_below(0) || pad.high.is_below(0)) => {

@@ -147,11 +147,14 @@ pub fn bounded(request: &Request, input: &Input, axis: usize, chosen: Option<u64
     if min > MAX_OPEN {
         return Err(Diagnostic::limit(format!("the open dimension `{name}` exceeds the limit of {MAX_OPEN}")));
     }
-    Ok(Extent::Open(OpenExtent { name, min, max: max.min(MAX_OPEN) }))
+    Ok(Extent::Open(OpenExtent { name, min, max: max.min(MAX_OPEN), from_data: false }))
 }
 
 /// Says that an op cannot be built while these sizes are open, and how to fix them.
 pub fn refusal(message: String, sizes: &[Size]) -> Diagnostic {
+    if sizes.iter().any(|size| size.is_late()) {
+        return Diagnostic::unsupported(message).help("that size depends on data");
+    }
     let labels = BTreeSet::from_iter(sizes.iter().flat_map(|size| size.symbols()).map(|symbol| &symbol.label));
     let example = join(labels.iter().map(|label| option("--dim", label, "N")), " ");
     Diagnostic::unsupported(message).help(format!("give the extents that it depends on, as in `{example}`"))

@@ -2,9 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The ops that no compiler with fixed shapes can have.
-const DATA_DEPENDENT: [&str; 4] = ["Compress", "NonMaxSuppression", "NonZero", "Unique"];
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnsupportedOp {
     pub op: String,
@@ -19,7 +16,6 @@ impl std::fmt::Display for UnsupportedOp {
         let more = if *nodes > 1 { format!(" and {} more", nodes - 1) } else { String::new() };
         let reason = match &op[..] {
             "ai.onnx.ml.ZipMap" => "; its result is no tensor, so it can only be an output of the model",
-            op if DATA_DEPENDENT.contains(&op) => "; its result's shape depends on data",
             _ => "",
         };
         write!(f, "{op} (at {first}{more}{reason})")

@@ -9,10 +9,13 @@ mod ops;
 mod shapes;
 mod tensor;
 
-use davit_ir::hal::blame_shapes;
-use davit_ir::tensor::{Block, Function, Node, Op, Program, Value};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use davit_ir::hal::{Draws, assign, blame_shapes, check_shapes};
+use davit_ir::tensor::{Block, Function, Node, Op, Program, Requirement, Value};
 use davit_ir::{Diagnostic, FixedType, Result, ensure};
-use shapes::{Closed, extents, fixed};
+use shapes::{Sizes, extents};
 use tensor::Tensor;
 
 /// Runs one function of a verified program. `constants` holds the bytes of each of [`Program::constants`].
@@ -27,11 +30,19 @@ pub fn run(
 ) -> Result<Vec<(FixedType, Vec<u8>)>> {
     let function = program.functions.get(entry);
     let function = function.ok_or_else(|| Diagnostic::invalid(format!("the program has no entry point {entry}")))?;
-    let closed = shapes::check(function, shapes)?;
-    let function @ Function { signature, body, .. } = &function.at(shapes);
+    let function @ Function { signature, body, .. } = function;
+    check_shapes(signature, shapes)?;
+    let (sizes, requirements) = (Sizes { shapes, bound: Vec::new() }, BTreeMap::new());
     let constants = borrow("constant", program.constants.iter().map(|constant| constant.ty.clone()), constants)?;
-    let inputs = borrow("input", body.params.iter().map(|&param| fixed(function.ty(param))), inputs)?;
-    let mut frame = Frame { function, closed, constants, values: vec![None; function.types.len()] };
+    let inputs = borrow("input", body.params.iter().map(|&param| sizes.ty(function.ty(param))), inputs)?;
+    let mut frame = Frame {
+        function,
+        sizes,
+        requirements,
+        draws: Draws::new()?,
+        constants,
+        values: vec![None; function.types.len()],
+    };
     frame.set(&body.params, inputs);
     frame.finish().map_err(|error| blame_shapes(error, signature, shapes))
 }
@@ -71,9 +82,11 @@ fn deaths(function: &Function) -> Vec<Vec<Value>> {
 }
 
 struct Frame<'a> {
-    /// At the call's shapes.
     function: &'a Function,
-    closed: Closed,
+    sizes: Sizes<'a>,
+    /// Those of each block that has run.
+    requirements: BTreeMap<*const Block, Vec<(usize, Requirement)>>,
+    draws: Draws,
     constants: Vec<Tensor<'a>>,
     values: Vec<Option<Tensor<'a>>>,
 }
@@ -82,8 +95,10 @@ impl<'a> Frame<'a> {
     /// Runs the function's body, whose parameters are set.
     fn finish(mut self) -> Result<Vec<(FixedType, Vec<u8>)>> {
         let body = &self.function.body;
-        for (node, dead) in body.nodes.iter().zip(deaths(self.function)) {
+        self.check(body, 0)?;
+        for ((node, dead), done) in body.nodes.iter().zip(deaths(self.function)).zip(1..) {
             self.node(node)?;
+            self.check(body, done)?;
             dead.iter().for_each(|value| self.values[value.index()] = None);
         }
         self.get(&body.results).iter().map(|tensor| Ok((tensor.ty.clone(), tensor.to_bytes()?))).collect()
@@ -102,8 +117,21 @@ impl<'a> Frame<'a> {
 
     fn block(&mut self, block: &Block, arguments: Vec<Tensor<'a>>) -> Result<Vec<Tensor<'a>>> {
         self.set(&block.params, arguments);
-        block.nodes.iter().try_for_each(|node| self.node(node))?;
+        self.check(block, 0)?;
+        block
+            .nodes
+            .iter()
+            .zip(1..)
+            .try_for_each(|(node, done)| self.node(node).and_then(|()| self.check(block, done)))?;
         Ok(self.get(&block.results))
+    }
+
+    /// Checks what is due once so many of a block's nodes are `done`.
+    fn check(&mut self, block: &Block, done: usize) -> Result<()> {
+        let all = self.requirements.entry(block).or_insert_with(|| self.function.requirements(block));
+        all.iter()
+            .filter(|(due, _)| *due == done)
+            .try_for_each(|(_, requirement)| self.sizes.check(requirement, &self.function.signature))
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
@@ -119,14 +147,33 @@ impl<'a> Frame<'a> {
             Op::Case { branches } => {
                 let chosen =
                     usize::try_from(operands[0].get(&[]).to_int()).unwrap_or(usize::MAX).min(branches.len() - 1);
-                if let Some(error) = self.closed.remove(&(node.results.clone(), chosen)) {
-                    return Err(error);
-                }
+
                 self.block(&branches[chosen], Vec::new())?
             }
-            op => self
-                .compute(op, &operands, &fixed(self.function.ty(node.results[0])))
-                .map_err(|e| e.at(node.location))?,
+            Op::Bind { symbols, types } => {
+                let read = |values: &Tensor| {
+                    Vec::from_iter((0..symbols.len() as u64).map(|at| values.get(&[at]).to_int() as i32))
+                };
+                assign(
+                    &mut self.sizes.bound,
+                    symbols,
+                    &operands.first().map_or_else(|| self.draws.next().into(), read),
+                );
+                let carry = |(tensor, ty): (&Tensor, _)| {
+                    let (ty, mut bytes) = (self.sizes.ty(ty), tensor.to_bytes()?);
+                    bytes.resize(ty.bytes() as usize, 0);
+                    Ok(Tensor::new(&ty, bytes.into()))
+                };
+                operands.iter().skip(1).zip(types).map(carry).collect::<Result<_>>()?
+            }
+            op => {
+                let mut op = Cow::Borrowed(op);
+                if !self.function.symbols.is_empty() {
+                    op.to_mut().map_sizes(&|size| self.sizes.get(size));
+                }
+                self.compute(&op, &operands, &self.sizes.ty(self.function.ty(node.results[0])))
+                    .map_err(|e| e.at(node.location))?
+            }
         };
         self.set(&node.results, results);
         Ok(())
@@ -149,7 +196,7 @@ impl<'a> Frame<'a> {
             Op::Scan { combiner } => return ops::scan(operands, combiner),
             Op::Scatter { map, combiner } => return ops::scatter(operands, map, combiner),
             Op::Sort { less } => return ops::sort(operands, less),
-            Op::While { .. } | Op::Case { .. } => unreachable!("control flow is run by `node`"),
+            Op::While { .. } | Op::Case { .. } | Op::Bind { .. } => unreachable!("control flow is run by `node`"),
         };
         Ok(vec![result])
     }

@@ -20,11 +20,18 @@ pub struct OpenExtent {
     pub name: String,
     pub min: u64,
     pub max: u64,
+    /// Whether it is known only once the call has run, as the count of an output's boxes is.
+    #[serde(default)]
+    pub from_data: bool,
 }
 
 impl Extent {
     pub fn fixed(&self) -> Option<u64> {
         if let Extent::Fixed(extent) = *self { Some(extent) } else { None }
+    }
+
+    pub fn is_late(&self) -> bool {
+        matches!(self, Extent::Open(open) if open.from_data)
     }
 
     pub fn admits(&self, extent: u64) -> bool {
@@ -43,7 +50,12 @@ impl From<u64> for Extent {
 
 impl From<&Symbol> for Extent {
     fn from(symbol: &Symbol) -> Extent {
-        Extent::Open(OpenExtent { name: symbol.label.clone(), min: symbol.min, max: symbol.max })
+        Extent::Open(OpenExtent {
+            name: symbol.label.clone(),
+            min: symbol.min.max(0) as u64,
+            max: symbol.max,
+            from_data: symbol.is_late(),
+        })
     }
 }
 
@@ -53,7 +65,13 @@ impl From<Size> for Extent {
             return symbol.into();
         }
         let bounded = |bound: i64| bound.clamp(0, MAX_OPEN as i64) as u64;
-        let open = || OpenExtent { name: size.formula(), min: bounded(size.range().0), max: bounded(size.range().1) };
+        let name = || if size.is_late() { "data".into() } else { size.formula() };
+        let open = || OpenExtent {
+            name: name(),
+            min: bounded(size.range().0),
+            max: bounded(size.range().1),
+            from_data: size.is_late(),
+        };
         size.fixed().map_or_else(|| Extent::Open(open()), Extent::Fixed)
     }
 }
@@ -94,6 +112,11 @@ impl Port {
             dtype: self.ty.dtype,
             shape: self.ty.shape.iter().map(Extent::fixed).collect::<Option<_>>()?,
         })
+    }
+
+    /// Whether its shape depends on data.
+    pub fn is_late(&self) -> bool {
+        self.ty.shape.iter().any(Extent::is_late)
     }
 
     /// Whether a tensor that lies in memory with this shape has the port's rank, and extents within its bounds.

@@ -156,10 +156,11 @@ impl<E: Count> TensorType<E> {
 }
 
 impl TensorType {
-    /// Whether the two are not known to differ in every call.
+    /// Whether the two are not known to differ in every call, and a call can tell before it runs.
     pub fn may_equal(&self, other: &TensorType) -> bool {
         let mut extents = self.shape.iter().zip(&other.shape);
-        (self.dtype, self.rank()) == (other.dtype, other.rank()) && extents.all(|(x, &y)| !x.is_never(y))
+        (self.dtype, self.rank()) == (other.dtype, other.rank())
+            && extents.all(|(x, &y)| !x.is_never(y) && !y.is_late())
     }
 
     pub fn is_open(&self) -> bool {

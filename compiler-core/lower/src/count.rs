@@ -72,7 +72,9 @@ impl<'a> Counter<'a> {
                 Effect::Call(self.flow, &self.flow.dispatches[*dispatch as usize], bindings)
             }
             &Step::Copy { from, to } => Effect::Copy { from, to },
-            Step::While { .. } | Step::Case { .. } | Step::Require(_) => Effect::Forget(self.written(step)),
+            Step::While { .. } | Step::Case { .. } | Step::Require(_) | Step::Bind(_) => {
+                Effect::Forget(self.written(step))
+            }
         }
     }
 
@@ -90,6 +92,7 @@ impl<'a> Counter<'a> {
                     }
                 }
                 Step::Require(_) => {}
+                Step::Bind(bind) => written.extend(bind.moves.iter().map(|[_, to]| to)),
                 Step::Copy { to, .. } => _ = written.insert(*to),
                 Step::While { test, body, .. } => steps.extend(test.iter().chain(body)),
                 Step::Case { branches, .. } => steps.extend(branches.iter().flatten()),

@@ -8,7 +8,9 @@ pub fn hoist_invariants(graph: &mut Graph) {
     // Inner blocks come first, so a stage can leave several loops.
     for outer in graph.inside_out() {
         for item in std::mem::take(&mut graph.blocks[outer]) {
-            if let Item::While { body, .. } = item {
+            if let Item::While { body, .. } = item
+                && graph.bodies.contains(&body)
+            {
                 hoist(graph, body, outer);
             }
             graph.blocks[outer].push(item);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::Size;
 use davit_ir::flow::{
-    Array, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Renaming, Repeat,
+    Array, Bind, Buffer, BufferId, Contraction, Dispatch, Kind, Memory, Panels, Part, Place, Program, Renaming, Repeat,
     Stage, Step,
 };
 use davit_ir::hal::BINDING_ALIGNMENT;
@@ -69,13 +69,18 @@ impl Outliner<'_> {
             Item::While { test, flag, body, .. } => {
                 Step::While { test: self.block(*test), flag: self.buffer(*flag), body: self.block(*body) }
             }
+            Item::Require(requirement) => Step::Require(requirement.clone()),
+            Item::Bind(Bind { symbols, from, moves }) => Step::Bind(Bind {
+                symbols: symbols.clone(),
+                from: from.map(|id| self.buffer(id)),
+                moves: moves.iter().map(|pair| pair.map(|id| self.buffer(id))).collect(),
+            }),
             Item::Case { selector, branches } => Step::Case {
                 selector: self.buffer(*selector),
                 branches: branches.iter().map(|&branch| self.block(branch)).collect(),
             },
         };
-        let requirements = graph.requirements.get(&block).into_iter().flatten().cloned().map(Step::Require);
-        requirements.chain(graph.blocks[block].iter().map(step)).collect()
+        graph.blocks[block].iter().map(step).collect()
     }
 
     fn copy(&mut self, members: &[StageId]) -> Option<Step> {

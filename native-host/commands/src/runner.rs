@@ -10,7 +10,7 @@ use davit_ir::kernel::Kernel;
 use davit_ir::text::list;
 use davit_ir::{Diagnostic, FixedType, Result, Signature, ensure, hal, tensor};
 use davit_runtime::vm::Profile;
-use davit_runtime::{Arguments, Buffer, Bytes, Input, Instance, Module, Output, Prepared, vulkan};
+use davit_runtime::{Arguments, Buffer, Bytes, Input, Instance, Late, Module, Output, Prepared, vulkan};
 
 use crate::args::Call;
 use crate::compiler::{self, Compiler, StartCore};
@@ -103,7 +103,7 @@ impl Runner {
         let shapes: Vec<&[u64]> = inputs.iter().map(|input| &input.ty.shape[..]).collect();
         let mut results = Vec::new();
         if let Some(program) = self.host_program() {
-            for ty in program.entries[self.entry].instantiate(&self.signature, &shapes)?.outputs {
+            for ty in program.entries[self.entry].instantiate(&self.signature, &shapes, &[])?.outputs {
                 let blame = |error: Diagnostic| {
                     hal::blame_shapes(error.within(format!("a result of type {ty}")), &self.signature, &shapes)
                 };
@@ -113,12 +113,19 @@ impl Runner {
                 results.push(Tensor { ty, data });
             }
         }
-        Ok(Bound { runner: self, shapes, inputs: inputs.iter().map(|input| &*input.data).collect(), results })
+        Ok(Bound {
+            runner: self,
+            shapes,
+            inputs: inputs.iter().map(|input| &*input.data).collect(),
+            results,
+            late: Vec::new(),
+        })
     }
 
     pub fn call_once(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut bound = self.bind(inputs)?;
         progress::during("running", || bound.call(None))?;
+        bound.late.into_iter().for_each(|Late { output, ty, data }| bound.results[output] = Tensor { ty, data });
         Ok(bound.results)
     }
 }
@@ -129,6 +136,8 @@ pub struct Bound<'a> {
     shapes: Vec<&'a [u64]>,
     inputs: Vec<&'a [u8]>,
     results: Vec<Tensor>,
+    /// These stand in for some of the results.
+    late: Vec<Late<Buffer>>,
 }
 
 impl Bound<'_> {
@@ -145,7 +154,8 @@ impl Bound<'_> {
                 let inputs: Arguments<Input> = inputs.iter().map(|bytes| Input::Host(bytes)).collect();
                 let mut outputs: Arguments<Output> =
                     self.results.iter_mut().map(|result| Output::Host(&mut result.data)).collect();
-                return instance.prepare(*entry, shapes)?.run(&inputs, &mut outputs, profile);
+                self.late = instance.prepare(*entry, shapes)?.run(&inputs, &mut outputs, profile)?;
+                return Ok(());
             }
             Engine::Interpreter { program, constants } => {
                 davit_interp::run(program, *entry, &views(constants), shapes, inputs)?

@@ -5,7 +5,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{ALIGNMENT, Function, Pool, Slot};
+use davit_ir::hal::{self, ALIGNMENT, Function, Pool, Slot};
 use davit_ir::{Diagnostic, Result};
 use davit_runtime::vm::{self, Device};
 use davit_runtime::{
@@ -35,7 +35,7 @@ struct WasmDriver {
     scratch_bytes: u64,
     constants: Vec<u64>,
     state: u64,
-    /// Where a call's scratch, arena, inputs and outputs go. Address 0 has the running dispatch's bindings.
+    /// Where a call's inputs, outputs, arena and scratch go. Address 0 has the running dispatch's bindings.
     free: Layout,
 }
 
@@ -82,12 +82,19 @@ impl WasmDriver {
 
     fn places(&self, function: &Function, inputs: &[Input], outputs: &[Output]) -> Places {
         let mut free = self.free;
-        let scratch = self.workers.iter().map(|_| free.take(self.scratch_bytes.max(function.scratch_bytes))).collect();
-        let arena = free.take(function.arena_bytes);
+
         let mut take = |argument: Input| free.take(argument.on_host(outputs).expect(ON_HOST).len() as u64);
         let inputs = inputs.iter().copied().map(&mut take).collect();
         let outputs = (0..outputs.len() as u32).map(Input::Donated).map(take).collect();
-        Places { scratch, arena, inputs, outputs, end: free.end }
+        let (scratch, end) = self.scratch_after(free.end, function);
+        Places { scratch, arena: free.end, inputs, outputs, end }
+    }
+
+    /// Each thread's scratch, and the end of the last. They lie after the arena, so that it can grow in place.
+    fn scratch_after(&self, arena: u64, function: &Function) -> (Arguments<u64>, u64) {
+        let mut free = Layout { end: arena };
+        free.take(function.arena_bytes);
+        (self.workers.iter().map(|_| free.take(self.scratch_bytes.max(function.scratch_bytes))).collect(), free.end)
     }
 
     /// Gives the memory at least so many bytes.
@@ -140,12 +147,12 @@ impl Driver for WasmDriver {
         self.grow(self.places(job.function, job.inputs, job.outputs).end)
     }
 
-    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
-        let places = self.places(function, inputs, outputs);
+    fn run(&mut self, Job { kernels, function, inputs, outputs, course, .. }: Job) -> Result<()> {
+        let mut places = self.places(function, inputs, outputs);
         for (input, &address) in inputs.iter().zip(&places.inputs) {
             self.write(address, input.on_host(outputs).expect(ON_HOST));
         }
-        vm::execute(kernels, function, &mut Call { driver: self, places: &places }, profile)?;
+        vm::execute(kernels, function, &mut Call { driver: self, places: &mut places }, course)?;
         for (output, &address) in outputs.iter_mut().zip(&places.outputs) {
             self.read(address, output.on_host().expect(ON_HOST));
         }
@@ -166,7 +173,7 @@ struct Places {
 /// The driver during one call.
 struct Call<'a> {
     driver: &'a mut WasmDriver,
-    places: &'a Places,
+    places: &'a mut Places,
 }
 
 impl Call<'_> {
@@ -219,6 +226,16 @@ impl Device for Call<'_> {
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()> {
         self.driver.read(self.address(slot), into);
         Ok(())
+    }
+
+    fn restore(&mut self, to: Slot, bytes: &[u8]) -> Result<()> {
+        self.driver.write(self.address(to), bytes);
+        Ok(())
+    }
+
+    fn resize(&mut self, call: &hal::Call) -> Result<()> {
+        (self.places.scratch, self.places.end) = self.driver.scratch_after(self.places.arena, &call.function);
+        self.driver.grow(self.places.end)
     }
 
     /// A WebAssembly memory never shrinks.

@@ -122,6 +122,9 @@ typedef struct davit_dimension {
   /* For an input, what the model calls it. For an output, how it follows from those, such as "2*seq". */
   const char *name;
   size_t min, max;
+  /* 1 if only a call can tell, as it can how many boxes a detector finds. Such an output must be a tensor, of any shape:
+   * the call gives it its own. */
+  int from_data;
 } davit_dimension;
 
 /* Describes an axis of one of the entry point's own ports. If it is not open, this gives NULL, which is no failure. */
@@ -134,9 +137,12 @@ typedef struct davit_shape {
 } davit_shape;
 
 /* Fills `extents`, which has room for the output's rank, given a shape for each input. It returns 0, or -1 for shapes
- * that a call would refuse. */
+ * that a call would refuse. An extent that depends on data is 0. */
 int davit_output_shape(const davit_entry *entry, const davit_shape *shapes, size_t input_count, size_t output,
                        size_t *extents);
+
+/* A tensor's shape, valid until the tensor is freed or a call gives it another. NULL has rank 0. */
+davit_shape davit_tensor_shape(const davit_tensor *tensor);
 
 /* As davit_call(), with a shape for each input. That is needed if an open input is `data`; a tensor has its own shape.
  * Each output must have exactly the size that davit_output_shape() gives. */

@@ -31,6 +31,7 @@ struct Dimension {
     name: *const c_char,
     min: usize,
     max: usize,
+    from_data: c_int,
 }
 
 /// It begins as `davit_entry` does. The later fields own what the earlier ones point to.
@@ -66,8 +67,12 @@ impl Entry {
             alias: port.alias().map_or(-1, |number| number as isize),
         };
         let ports: Vec<Port> = entry.inputs().iter().chain(entry.outputs()).map(describe).collect();
-        let mut dimension =
-            |open: &davit::Dimension| Dimension { name: keep(&open.name), min: open.min, max: open.max };
+        let mut dimension = |open: &davit::Dimension| Dimension {
+            name: keep(&open.name),
+            min: open.min,
+            max: open.max,
+            from_data: open.from_data.into(),
+        };
         let axes =
             |port: &davit::Port| (0..port.shape().len()).map(|axis| port.dimension(axis).map(&mut dimension)).collect();
         let dimensions = entry.inputs().iter().chain(entry.outputs()).map(axes).collect();

@@ -11,6 +11,12 @@ pub struct Shape {
     extents: *const usize,
 }
 
+impl From<&[usize]> for Shape {
+    fn from(extents: &[usize]) -> Shape {
+        Shape { rank: extents.len(), extents: extents.as_ptr() }
+    }
+}
+
 /// # Safety
 /// Each pointer that is not null leads to as many elements as it is said to.
 pub unsafe fn read<'a>(shapes: *const Shape, count: usize) -> Outcome<Few<&'a [usize]>> {

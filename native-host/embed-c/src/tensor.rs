@@ -7,6 +7,7 @@ use davit::Tensor;
 use crate::DTYPES;
 use crate::boundary::{array, array_mut, created, destroy, present, status};
 use crate::model::Model;
+use crate::shape::Shape;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn davit_tensor_new(
@@ -32,6 +33,11 @@ unsafe extern "C" fn davit_tensor_write(tensor: Option<&mut Tensor>, from: *cons
 unsafe extern "C" fn davit_tensor_read(tensor: Option<&Tensor>, into: *mut u8, bytes: usize) -> c_int {
     // SAFETY: see the header.
     status(|| Ok(present("the tensor", tensor)?.read(unsafe { array_mut("the data", into, bytes)? })?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn davit_tensor_shape(tensor: Option<&Tensor>) -> Shape {
+    tensor.map_or(&[][..], Tensor::shape).into()
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_runtime::{self as runtime, FixedType, Instance};
+use davit_runtime::{self as runtime, Buffer, FixedType, Instance, Late};
 
 use crate::element::{bytes, bytes_mut};
 use crate::tensor::{Memory, tensor_type};
@@ -89,7 +89,8 @@ impl<'a> Output<'a> {
         Output(Destination::Slice(T::DTYPE, bytes_mut(elements)))
     }
 
-    /// On the model's device.
+    /// On the model's device. If the output's shape [depends on data](crate::Dimension::from_data), the call replaces the
+    /// tensor's.
     pub fn tensor(tensor: &'a mut Tensor) -> Output<'a> {
         Output(Destination::Tensor(tensor))
     }
@@ -101,6 +102,14 @@ impl<'a> Output<'a> {
         instance: &Arc<Instance>,
     ) -> Result<runtime::Output<'_>> {
         match &mut self.0 {
+            Destination::Slice(..) if port.is_late() => Err(Error::new(format!(
+                "the shape of output `{}` depends on data, so it must be given a tensor",
+                port.name()
+            ))),
+            Destination::Tensor(tensor) if port.is_late() => {
+                let any_shape = tensor_type(port.dtype(), tensor.shape());
+                check_tensor("output", port, &any_shape, tensor, instance).map(|()| runtime::Output::Host(&mut []))
+            }
             Destination::Slice(dtype, bytes) => {
                 check_slice("output", port, ty, *dtype).map(|()| runtime::Output::Host(bytes))
             }
@@ -112,6 +121,12 @@ impl<'a> Output<'a> {
                 })
             }
         }
+    }
+}
+
+impl Output<'_> {
+    pub(crate) fn take(&mut self, late: Late<Buffer>) -> Result<()> {
+        if let Destination::Tensor(tensor) = &mut self.0 { tensor.take(late) } else { Ok(()) }
     }
 }
 

@@ -46,6 +46,7 @@ impl Entry {
     }
 
     /// The shape of each output, for inputs of these shapes. Shapes that the model cannot take are refused as by a call.
+    /// An extent that depends on data is 0.
     pub fn output_shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
         let call = self.prepare(inputs)?;
         Ok(call.outputs.iter().map(|ty| ty.shape.iter().map(|&extent| extent as usize).collect()).collect())
@@ -78,7 +79,9 @@ impl Entry {
         for ((output, port), ty) in outputs.iter_mut().zip(&self.outputs).zip(&call.outputs) {
             results.push(output.resolve(port, ty, &self.instance)?);
         }
-        call.run(&sources, &mut results, None).map_err(Error::of)
+        let late = call.run(&sources, &mut results, None).map_err(Error::of)?;
+        drop(results);
+        late.into_iter().try_for_each(|late| outputs[late.output].take(late))
     }
 }
 

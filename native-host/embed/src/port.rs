@@ -26,6 +26,9 @@ pub struct Dimension {
     pub min: usize,
     /// Its greatest.
     pub max: usize,
+    /// Whether only a call can tell, as it can how many boxes a detector finds. Such an output must be a
+    /// [`Tensor`](crate::Tensor), to which the call gives its shape.
+    pub from_data: bool,
 }
 
 impl Port {
@@ -37,9 +40,12 @@ impl Port {
         let shape = ty.shape.iter().map(|extent| usize::try_from(extent.fixed().unwrap_or(0)).map_err(too_large));
         let dimension = |extent: &Extent| match extent {
             Extent::Fixed(_) => None,
-            Extent::Open(open) => {
-                Some(Dimension { name: open.name.clone(), min: open.min as usize, max: open.max as usize })
-            }
+            Extent::Open(open) => Some(Dimension {
+                name: open.name.clone(),
+                min: open.min as usize,
+                max: open.max as usize,
+                from_data: open.from_data,
+            }),
         };
         Ok(Port {
             name: name.clone(),
@@ -83,6 +89,10 @@ impl Port {
     /// Whether any axis is open.
     pub fn is_open(&self) -> bool {
         self.dimensions.iter().any(Option::is_some)
+    }
+
+    pub(crate) fn is_late(&self) -> bool {
+        self.dimensions.iter().flatten().any(|dimension| dimension.from_data)
     }
 
     /// The product of its extents.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use davit_runtime::{Buffer, FixedType, Instance, Resident};
+use davit_runtime::{Buffer, FixedType, Instance, Late, Resident};
 
 use crate::element::{bytes, bytes_mut};
 use crate::{DType, Element, Error, Result};
@@ -37,6 +37,16 @@ impl Tensor {
             None => Memory::Host(Buffer::zeroed(bytes).map_err(Error::of)?),
         };
         Ok(Tensor { memory, instance: instance.clone(), dtype, shape: shape.to_vec() })
+    }
+
+    /// Becomes an output whose shape depends on data.
+    pub(crate) fn take(&mut self, Late { ty, data, .. }: Late<Buffer>) -> Result<()> {
+        self.memory = match self.instance.allocate(ty.bytes()).map_err(Error::of)? {
+            Some(mut resident) => resident.write(&data).map(|()| Memory::Device(resident)).map_err(Error::of)?,
+            None => Memory::Host(data),
+        };
+        self.shape = ty.shape.iter().map(|&extent| extent as usize).collect();
+        Ok(())
     }
 
     /// The type of its elements.

@@ -124,7 +124,7 @@ fn run(call: &Prepared, inputs: &[Memory], outputs: &mut [Memory], py: Python) -
         Memory::Host(array) => Some(Output::Host(array.bytes_mut())),
         _ => written.next().map(|array| Output::Device(&mut *array.memory)),
     }));
-    Ok(py.detach(|| call.run(&sources, &mut results, None))?)
+    Ok(py.detach(|| call.run(&sources, &mut results, None)).map(drop)?)
 }
 
 /// The value's own memory if kernels can use that, and otherwise what the package makes of it.

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use davit_ir::{Result, hal};
 
-use crate::vm::Profile;
+use crate::vm::Course;
 
 /// Holds one variant's executable and pools on a device, and runs one call at a time.
 pub trait Driver: Send {
@@ -35,7 +35,7 @@ pub struct Job<'a, 'memory> {
     pub loop_turns: u64,
     pub inputs: &'a [Input<'a>],
     pub outputs: &'a mut [Output<'memory>],
-    pub profile: Option<&'a mut Profile>,
+    pub course: Course<'a>,
 }
 
 /// The most that a program's calls need whatever their shapes, for a driver to set aside at once.
@@ -80,6 +80,11 @@ pub(crate) fn grow<M>(memory: &mut M, has: u64, needed: u64, allocate: impl Fn(u
         *memory = allocate(ample).or_else(|error| if ample > needed { allocate(needed) } else { Err(error) })?;
     }
     Ok(())
+}
+
+/// As [`grow`] during a call: gives the larger memory, if there must be one, for the caller to fill from the old.
+pub(crate) fn larger<M>(has: u64, needed: u64, allocate: impl Fn(u64) -> Result<M>) -> Result<Option<M>> {
+    (needed > has).then(|| allocate(needed + needed / 16).or_else(|_| allocate(needed))).transpose()
 }
 
 /// Makes another driver over the same code, constants and state, for a call that finds the others busy.

@@ -4,14 +4,14 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{self, Call};
-use davit_ir::{Diagnostic, FixedType, Port, Result, Signature, ensure};
+use davit_ir::hal::{self, Call, Draws, Late};
+use davit_ir::{FixedType, Port, Result, Signature, ensure};
 use smallvec::SmallVec;
 
 use crate::cpu::process::{StandardFloats, generation};
 use crate::recent::Recent;
-use crate::vm::Profile;
-use crate::{Bytes, Driver, Helpers, Input, Job, Module, Output, Resident};
+use crate::vm::{Course, Profile, Rebinding};
+use crate::{Buffer, Bytes, Driver, Helpers, Input, Job, Module, Output, Resident};
 
 /// A call's inputs or outputs. Up to this many take no allocation.
 pub type Arguments<T> = SmallVec<[T; 16]>;
@@ -32,6 +32,7 @@ pub struct Instance {
     /// For calls that find it busy. No call waits for one of these locks, which a fork may have left held for good.
     spares: Box<[Slot]>,
     helpers: Option<Helpers>,
+    draws: Draws,
     /// Of the process that loaded it.
     generation: usize,
 }
@@ -58,7 +59,7 @@ impl Instance {
             loop_turns: 0,
             inputs: &[],
             outputs: &mut [],
-            profile: None,
+            course: Course::default(),
         })?;
         let instance = Instance {
             target: variant.target.clone(),
@@ -67,6 +68,7 @@ impl Instance {
             constants,
             recent: entries.iter().map(|_| Recent::default()).collect(),
             helpers: driver.helpers(),
+            draws: Draws::new()?,
             first: Mutex::new(Some(driver)),
             spares: (0..SPARES).map(|_| Mutex::default()).collect(),
             generation: generation(),
@@ -97,9 +99,9 @@ impl Instance {
     pub fn prepare(&self, entry: usize, shapes: &[&[u64]]) -> Result<Prepared<'_>> {
         ensure!(entry < self.signatures.len(), "the module has no entry point {entry}");
         let signature = &self.signatures[entry];
-        let call =
-            self.recent[entry].find_or_make(shapes, || self.program.call(entry, signature, shapes, &self.constants))?;
-        Ok(Prepared { instance: self, signature, call })
+        let call = self.recent[entry]
+            .find_or_make(shapes, || self.program.call(entry, signature, shapes, &[], &self.constants))?;
+        Ok(Prepared { instance: self, entry, signature, call })
     }
 
     fn with_driver<T>(&self, work: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
@@ -134,6 +136,7 @@ impl Drop for Instance {
 /// An entry point at one set of shapes.
 pub struct Prepared<'a> {
     instance: &'a Instance,
+    entry: usize,
     signature: &'a Signature,
     call: Arc<Call>,
 }
@@ -148,28 +151,35 @@ impl Deref for Prepared<'_> {
 
 impl Prepared<'_> {
     /// Calls it on the host's memory.
-    pub fn call(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+    pub fn call(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Vec<Late<Buffer>>> {
         let inputs: Arguments<Input> = inputs.iter().map(|bytes| Input::Host(bytes)).collect();
         let mut outputs: Arguments<Output> = outputs.iter_mut().map(|bytes| Output::Host(bytes)).collect();
         self.run(&inputs, &mut outputs, None)
     }
 
     /// Calls it, and adds the time of each of its commands to `profile`. Each argument is a row-major tensor, aligned to
-    /// its element's size.
-    pub fn run(&self, inputs: &[Input], outputs: &mut [Output], profile: Option<&mut Profile>) -> Result<()> {
+    /// its element's size. An output whose shape depends on data is empty among them, and is returned instead.
+    pub fn run(
+        &self,
+        inputs: &[Input],
+        outputs: &mut [Output],
+        profile: Option<&mut Profile>,
+    ) -> Result<Vec<Late<Buffer>>> {
         self.check_arguments(inputs, outputs)?;
-        let (kernels, Call { function, loop_turns, .. }) = (&self.instance.program.kernels, &*self.call);
-        let job = Job { kernels, function, loop_turns: *loop_turns, inputs, outputs, profile };
+        let (Instance { program, constants, draws, .. }, Call { function, loop_turns, .. }) =
+            (self.instance, &*self.call);
+        let shapes = || Vec::from_iter(self.inputs.iter().map(|ty| &ty.shape[..]));
+        let instantiate = &|bound: &[i32]| program.call(self.entry, self.signature, &shapes(), bound, constants);
+        let mut results = Vec::new();
+        let rebinding = Some(Rebinding { instantiate, draws, late: &self.late, results: &mut results });
+        let course = Course { profile, rebinding };
+        let job = Job { kernels: &program.kernels, function, loop_turns: *loop_turns, inputs, outputs, course };
         let _mode = StandardFloats::set();
         self.instance.with_driver(|driver| {
-            driver.reserve(&job).map_err(|error| self.blame_shapes(error))?;
+            driver.reserve(&job).map_err(|error| hal::blame_shapes(error, self.signature, &shapes()))?;
             driver.run(job)
-        })
-    }
-
-    /// Has an error about a limit, such as that of memory, name the inputs whose shapes led to it.
-    fn blame_shapes(&self, error: Diagnostic) -> Diagnostic {
-        hal::blame_shapes(error, self.signature, &Vec::from_iter(self.inputs.iter().map(|ty| &ty.shape[..])))
+        })?;
+        Ok(results)
     }
 
     fn check_arguments(&self, inputs: &[Input], outputs: &[Output]) -> Result<()> {

@@ -20,6 +20,7 @@ pub use available::ensure_available;
 pub use cpu::host_features;
 pub use cpu::pool::Pool as ThreadPool;
 pub use davit_ir::dvm::Variant;
+pub use davit_ir::hal::Late;
 pub use davit_ir::{DType, Diagnostic, Extent, FixedType, Port, Result, Signature};
 pub use driver::{Driver, Helpers, Input, Job, Needs, Output, Resident};
 pub use instance::{Arguments, Extents, Instance, Prepared};

@@ -15,6 +15,8 @@ const ALIGNMENT: usize = hal::ALIGNMENT as usize;
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size on, a buffer would take a large part of the TLB in small pages.
 const HUGE_FROM: usize = HUGE_PAGE / 4;
+/// glibc keeps no larger block for later.
+const RECYCLED_BELOW: usize = 32 << 20;
 
 /// Bytes that start as zeros, aligned to a cache line and, if they are many, in huge pages.
 pub struct Buffer {
@@ -30,7 +32,16 @@ enum Storage {
 
 impl Buffer {
     pub fn zeroed(bytes: u64) -> Result<Buffer> {
-        let buffer = usize::try_from(bytes).ok().and_then(Buffer::allocate);
+        Buffer::new(bytes, HUGE_FROM)
+    }
+
+    /// For what each call makes anew. The heap hands out the same pages again, where the system would clear new ones.
+    pub fn short_lived(bytes: u64) -> Result<Buffer> {
+        Buffer::new(bytes, RECYCLED_BELOW)
+    }
+
+    fn new(bytes: u64, huge_from: usize) -> Result<Buffer> {
+        let buffer = usize::try_from(bytes).ok().and_then(|bytes| Buffer::allocate(bytes, huge_from));
         let buffer =
             buffer.ok_or_else(|| Diagnostic::limit(format!("out of memory: cannot allocate {bytes} bytes")))?;
         // A large one is so far only promised.
@@ -43,8 +54,8 @@ impl Buffer {
         Ok(buffer)
     }
 
-    fn allocate(bytes: usize) -> Option<Buffer> {
-        let alignment = if bytes < HUGE_FROM { ALIGNMENT } else { HUGE_PAGE };
+    fn allocate(bytes: usize, huge_from: usize) -> Option<Buffer> {
+        let alignment = if bytes < huge_from { ALIGNMENT } else { HUGE_PAGE };
         let padded = bytes.checked_next_multiple_of(alignment)?.checked_add(alignment)?;
         let (start, storage) = if alignment == ALIGNMENT {
             let mut heap = Vec::<u8>::new();

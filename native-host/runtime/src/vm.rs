@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use davit_ir::hal::{Command, Function, Kernel, Slot};
+use davit_ir::hal::{Call, Command, Draws, Function, Kernel, Late, Slot, assign};
 use davit_ir::{Diagnostic, Result};
+
+use crate::Buffer;
 
 /// A device during one call. Each operation sees the effects of those before it.
 pub trait Device {
@@ -16,6 +18,30 @@ pub trait Device {
     /// Fills `into`, which has the slot's size.
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()>;
     fn release(&mut self, constant: u32);
+
+    /// Fills a slot of the arena with bytes from the host.
+    fn restore(&mut self, to: Slot, bytes: &[u8]) -> Result<()>;
+
+    /// Makes room for the call to go on with other sizes. The arena keeps its contents.
+    fn resize(&mut self, call: &Call) -> Result<()>;
+}
+
+/// What a call needs of its instance, if it binds sizes.
+pub struct Rebinding<'a> {
+    /// Instantiates the entry point with the values that are bound so far.
+    pub instantiate: &'a dyn Fn(&[i32]) -> Result<Call>,
+    pub draws: &'a Draws,
+    /// Where the late outputs lie if nothing is bound, and where they go.
+    pub late: &'a [Late<Slot>],
+    pub results: &'a mut Vec<Late<Buffer>>,
+}
+
+/// All that a driver hands on to the VM unread.
+#[derive(Default)]
+pub struct Course<'a> {
+    pub profile: Option<&'a mut Profile>,
+    /// The initializer has none.
+    pub rebinding: Option<Rebinding<'a>>,
 }
 
 /// Sizes as kernels read them.
@@ -34,29 +60,64 @@ pub struct Profile {
 type Loops = smallvec::SmallVec<[(usize, u64); 4]>;
 
 /// Runs a verified function to its end.
-pub fn execute(
-    kernels: &[Kernel],
-    function: &Function,
-    device: &mut impl Device,
-    profile: Option<&mut Profile>,
-) -> Result<()> {
-    let (mut at, mut loops) = (0, Loops::new());
-    let Some(profile) = profile else {
-        while let Some(command) = function.commands.get(at) {
-            at = step(kernels, command, device, at, &mut loops)?.unwrap_or(at + 1);
+pub fn execute(kernels: &[Kernel], function: &Function, device: &mut impl Device, course: Course) -> Result<()> {
+    let Course { mut profile, rebinding } = course;
+    profile.iter_mut().for_each(|profile| profile.commands.resize(function.commands.len(), Default::default()));
+    let (mut at, mut loops, mut bound, mut latest) = (0, Loops::new(), Vec::new(), None::<Call>);
+    loop {
+        let function = latest.as_ref().map_or(function, |call| &call.function);
+        let Some(command) = function.commands.get(at) else { break };
+        let (start, mut next) = (profile.is_some().then(Instant::now), at + 1);
+        match (command, &rebinding) {
+            (Command::Bind { .. }, Some(rebinding)) => latest = Some(bind(command, at, device, rebinding, &mut bound)?),
+            _ => next = step(kernels, command, device, at, &mut loops)?.unwrap_or(next),
         }
-        return Ok(());
-    };
-    profile.commands.resize(function.commands.len(), Default::default());
-    while let Some(command) = function.commands.get(at) {
-        let start = Instant::now();
-        let jump = step(kernels, command, device, at, &mut loops)?;
-        let (count, time) = &mut profile.commands[at];
-        *count += 1;
-        *time += start.elapsed();
-        at = jump.unwrap_or(at + 1);
+        if let Some((profile, start)) = profile.as_mut().zip(start) {
+            let (count, time) = &mut profile.commands[at];
+            *count += 1;
+            *time += start.elapsed();
+        }
+        at = next;
+    }
+    let Some(Rebinding { late, results, .. }) = rebinding else { return Ok(()) };
+    for Late { output, ty, data: slot } in latest.as_ref().map_or(late, |call| &call.late) {
+        results.push(Late { output: *output, ty: ty.clone(), data: fetch(device, *slot)? });
     }
     Ok(())
+}
+
+fn fetch(device: &mut impl Device, slot: Slot) -> Result<Buffer> {
+    let mut bytes = Buffer::short_lived(slot.bytes)?;
+    if slot.bytes > 0 {
+        device.read(slot, &mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+/// Runs a bind, which is command `at`, and gives the call as it goes on.
+#[cold]
+fn bind(
+    command: &Command,
+    at: usize,
+    device: &mut impl Device,
+    rebinding: &Rebinding,
+    bound: &mut Vec<i32>,
+) -> Result<Call> {
+    let Command::Bind { symbols, from, .. } = command else { unreachable!("the command is a bind") };
+    let values = match *from {
+        Some(slot) => fetch(device, slot)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect(),
+        None => Vec::from(rebinding.draws.next()),
+    };
+    assign(bound, symbols, &values);
+    let call = (rebinding.instantiate)(bound)?;
+    let moved = command.moves(&call.function.commands[at]).map(|[from, to]| Ok((fetch(device, from)?, to)));
+    let moved = moved.collect::<Result<Vec<_>>>()?;
+    device.resize(&call)?;
+    moved.iter().try_for_each(|(bytes, to)| device.restore(*to, bytes))?;
+    if let Command::Write { to, values } = &call.function.commands[0] {
+        device.write(*to, values)?;
+    }
+    Ok(call)
 }
 
 /// Runs one command, and returns where it jumps to, if it does.
@@ -76,7 +137,9 @@ fn step(
         }
         Command::Write { to, values } => device.write(*to, values)?,
         Command::Fail(message) => return Err(Diagnostic::invalid(message)),
-        Command::Require(_) => unreachable!("a verified function has no requirement"),
+        Command::Require(_) | Command::Bind { .. } => {
+            unreachable!("a verified function has no requirement, and the initializer no bind")
+        }
         Command::Copy { from, to } => device.copy(*from, *to)?,
         Command::Release(constant) => device.release(*constant),
         Command::Jump(target) => return Ok(Some(*target as usize)),
@@ -128,6 +191,14 @@ mod tests {
             Ok(())
         }
 
+        fn restore(&mut self, _: Slot, _: &[u8]) -> Result<()> {
+            unreachable!("the function has no bind")
+        }
+
+        fn resize(&mut self, _: &Call) -> Result<()> {
+            unreachable!("the function has no bind")
+        }
+
         fn release(&mut self, _: u32) {
             unreachable!("the function has no release")
         }
@@ -150,7 +221,7 @@ mod tests {
                 &kernels,
                 &Function { arena_bytes: 4, scratch_bytes: 0, commands },
                 &mut device,
-                Some(&mut profile),
+                Course { profile: Some(&mut profile), rebinding: None },
             )
             .unwrap();
             assert_eq!(device.ran, [7, 8, 8]);

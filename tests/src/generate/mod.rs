@@ -195,7 +195,12 @@ impl Generator {
             return self.fresh(dtype, &Size::all(shape), true);
         }
         let extent = |(axis, &usual): (usize, &u64)| match axes.contains(&axis) && self.below(3) > 0 {
-            true => Extent::Open(OpenExtent { name: "n".into(), min: 0, max: self.one_of(&[MAX_OPEN, 2 * usual + 3]) }),
+            true => Extent::Open(OpenExtent {
+                name: "n".into(),
+                min: 0,
+                max: self.one_of(&[MAX_OPEN, 2 * usual + 3]),
+                from_data: false,
+            }),
             false => usual.into(),
         };
         let extents: Vec<Extent> = shape.iter().enumerate().map(extent).collect();
@@ -212,7 +217,7 @@ impl Generator {
             let constant = self.b.constant(Constant { ty: fixed, data: ConstantData::Bytes(bytes) })?;
             return self.b.broadcast(constant, &Vec::from_iter(0..shape.len()), shape);
         }
-        let open = || Extent::Open(OpenExtent { name: "m".into(), min: 0, max: MAX_OPEN });
+        let open = || Extent::Open(OpenExtent { name: "m".into(), min: 0, max: MAX_OPEN, from_data: false });
         let own = self.b.input(
             dtype,
             &Vec::from_iter(shape.iter().map(|extent| extent.fixed().map_or_else(open, Extent::Fixed))),

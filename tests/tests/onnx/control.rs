@@ -49,10 +49,9 @@ fn a_loop_stops_at_its_count_or_its_condition() {
 }
 
 #[test]
-fn only_a_loop_that_cannot_stop_early_may_stack() {
+fn a_loop_stacks_one_slice_for_each_turn() {
     assert_eq!(run(&doubling("go = Identity going", true), &["i32=1"]), "i32=32; 5xi64=0,1,2,3,4");
-    let error = import(doubling("go = Less next limit", true)).unwrap_err();
-    assert!(error.message.contains("Loop") && error.message.contains("depends on data"), "{error}");
+    assert_eq!(run(&doubling("go = Less next limit", true), &["i32=20"]), "i32=80; 2xi64=0,1");
 }
 
 /// The function `own.Ramp` from `in` to `out`, whose attribute `slope` is 0.5 unless it is given.

@@ -11,24 +11,25 @@ fn messages_name_the_node_and_the_cause() {
     let programs: [&[&str]; 8] = [
         &["y = Neg ghost"],
         &["y = Add a b"],
-        &["y = Reshape a b"],
+        &["y = Squeeze a b"],
         &["y = Softmax a axis=2"],
         &["y = Softmax a axis=0.5"],
         &["y = Relu a leak=0.5"],
         &["i := i64=2", "y = Gather a i"],
-        &["x = NonZero a", "w = Wobble x", "y = Wobble w"],
+        &["x = StringConcat a", "w = Wobble x", "y = Wobble w"],
     ];
     let messages = programs.map(|lines| import(taking(21, &INPUTS, lines)).unwrap_err().message + "\n");
     expect![[r#"
         the Neg node that makes `y`: `ghost` has no value: no node makes it, or it is part of a cycle
         the Add node that makes `y`: the shapes [2, 2] and [3] do not broadcast together
-        the Reshape node that makes `y`: input 1 must be known when compiling, but depends on data
+        the Squeeze node that makes `y`: input 1 must be known when compiling, but depends on data
         the Softmax node that makes `y`: a tensor of rank 2 has no axis 2
         the Softmax node that makes `y`: the attribute `axis` is not supported, or has the wrong type
         the Relu node that makes `y`: the attribute `leak` is not supported, or has the wrong type
         the Gather node that makes `y`: an index is out of range for axis 0 of 2x2xf32
-        the model has ops that are not supported: NonZero (at `x`; its result's shape depends on data), Wobble (at `w` and 1 more)
-    "#]].assert_eq(&messages.concat());
+        the model has ops that are not supported: StringConcat (at `x`), Wobble (at `w` and 1 more)
+    "#]]
+    .assert_eq(&messages.concat());
 }
 
 #[test]

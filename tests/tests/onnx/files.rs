@@ -50,7 +50,7 @@ fn entry_points_share_their_weights_and_are_picked_by_shape() {
 
 #[test]
 fn inspect_lists_free_dimensions_and_every_unsupported_op() {
-    let lines = ["a = NonZero x", "b = own.Wobble a", "y = own.Wobble b"];
+    let lines = ["a = StringConcat x", "b = own.Wobble a", "y = own.Wobble b"];
     let folder = folder_with(&model(17, graph(&["x: batch seq 3 f32"], &lines, "y")));
     expect![[r#"
         ONNX model, opset 17
@@ -58,7 +58,7 @@ fn inspect_lists_free_dimensions_and_every_unsupported_op() {
           output y: [...] of an unsupported type
           free dimension batch
           free dimension seq
-          unsupported op NonZero (at `a`; its result's shape depends on data)
+          unsupported op StringConcat (at `a`)
           unsupported op own.Wobble (at `b` and 1 more)
     "#]]
     .assert_eq(&folder.succeed("inspect model.onnx"));

@@ -4,6 +4,7 @@
 mod control;
 mod errors;
 mod files;
+mod late;
 mod open;
 mod ops;
 mod quantized;

@@ -40,7 +40,7 @@ impl Walk<'_> {
                     let writer = self.writers.get(from).copied();
                     self.writers.extend(writer.map(|writer| (*to, writer)));
                 }
-                Step::Require(_) => {}
+                Step::Require(_) | Step::Bind(_) => {}
                 Step::While { test, body, .. } => [test, body].into_iter().for_each(|steps| self.steps(steps)),
                 Step::Case { branches, .. } => branches.iter().for_each(|steps| self.steps(steps)),
             }

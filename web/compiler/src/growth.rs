@@ -184,6 +184,7 @@ fn gather(
                 });
             }
             Step::Require(_) => {}
+            Step::Bind(bind) => steering.extend(bind.buffers()),
             Step::While { test, flag, body } => {
                 steering.insert(*flag);
                 [test, body].into_iter().for_each(|steps| gather(flow, steps, true, actions, steering));
@@ -223,6 +224,7 @@ fn slots<N>(command: &mut Command<N>) -> Vec<&mut Slot<N>> {
         Command::Dispatch { bindings, .. } => bindings.iter_mut().collect(),
         Command::Copy { from, to } => vec![from, to],
         Command::Branch { on, .. } => vec![on],
+        Command::Bind { from, moves, .. } => from.iter_mut().chain(moves.as_flattened_mut()).collect(),
         Command::Write { to, .. } => vec![to],
         Command::Jump(_) | Command::Release(_) | Command::Require(_) | Command::Fail(_) => Vec::new(),
     }

@@ -75,6 +75,11 @@ impl Translator<'_> {
         if old.width != new.width {
             expr = self.add(Expression::As { expr, kind: old.kind, convert: Some(new.width) });
         }
+        // Mesa 22 narrows the comparison of such a value with a constant, and gets it wrong.
+        if from == I32 && new.width == 8 {
+            let zero = self.convert(self.zero, U32, I64);
+            expr = self.binary(Binary::ExclusiveOr, expr, zero);
+        }
         self.bitcast(expr, from, to)
     }
 

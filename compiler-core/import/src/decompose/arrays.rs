@@ -2,7 +2,7 @@
 
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
-use davit_ir::tensor::{Builder, Value, check_size};
+use davit_ir::tensor::{Builder, Op, Padding, Value, check_size};
 use davit_ir::text::list;
 use davit_ir::{Constant, ConstantData, DType, Diagnostic, FixedType, Result, Size, TensorType, ensure};
 
@@ -162,6 +162,33 @@ pub fn repeat(
 /// Transposes the matrices in the last two axes. A tensor of lower rank stays as it is.
 pub fn transpose_matrices(b: &mut Builder, x: Value) -> Result<Value> {
     b.move_last(x, b.ty(x).rank().checked_sub(2).as_slice())
+}
+
+/// Element `n` of a vector, with rank 0. If the vector was put together from parts, what is known of its part is known.
+pub fn element(b: &mut Builder, vector: Value, n: usize) -> Result<Value> {
+    match b.maker(vector).filter(|_| b.ty(vector).rank() == 1).map(|node| (node.op.clone(), node.operands.clone())) {
+        Some((Op::Concat { .. }, parts)) if !b.ty(vector).is_open() => {
+            let mut rest = n;
+            for part in parts {
+                match rest.checked_sub(b.ty(part).elements().typical() as usize) {
+                    Some(after) => rest = after,
+                    None => return element(b, part, rest),
+                }
+            }
+        }
+        Some((Op::Elementwise(ScalarOp::Convert(to)), own)) => {
+            return element(b, own[0], n).and_then(|x| b.convert(x, to));
+        }
+        _ => {}
+    }
+    b.slice_axis(vector, 0, n, n + 1).and_then(|x| b.reshape(x, &[]))
+}
+
+/// Pads or crops the end of each axis, to give `x` this shape. The new elements are zero.
+pub fn refit(b: &mut Builder, x: Value, shape: &[Size]) -> Result<Value> {
+    let padding =
+        b.shape(x).into_iter().zip(shape).map(|(own, &extent)| Padding { high: extent - own, ..Padding::default() });
+    scalar(b, b.dtype(x), 0.0).and_then(|zero| b.pad(x, zero, padding.collect()))
 }
 
 /// Does the same to each of several tensors.

@@ -28,6 +28,15 @@ pub fn total_order_key(x: Expr) -> Expr {
     bits.unless(bits.lt(0), bits ^ (sign_bit(x.dtype()) - 1))
 }
 
+/// As [`total_order_key`], but the two zeros are one, and so are all NaNs, which come last.
+pub fn value_order_key(x: Expr) -> Expr {
+    if !x.dtype().is_float() {
+        return x;
+    }
+    let key = total_order_key(x.unless(x.is_nan(), f64::NAN));
+    key.unless(key.eq(-1), 0)
+}
+
 /// The float next to `x` in the direction of `y`.
 pub fn next_after([x, y]: [Expr; 2]) -> Expr {
     let (bits, target, sign) = (to_bits(x), to_bits(y), sign_bit(x.dtype()));

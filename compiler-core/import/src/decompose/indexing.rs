@@ -217,3 +217,25 @@ pub fn take(b: &mut Builder, x: Value, indices: Value, axis: usize, batch: usize
     (0..batch).chain([axis]).for_each(|thin| sizes[thin] = sizes[thin].min(1));
     gather(b, x, indices, &indexing, &sizes)
 }
+
+/// The greatest index along an axis. Nothing can be read from an empty one.
+pub fn last(extent: Size) -> Size {
+    if extent == 0 { extent } else { extent - 1 }
+}
+
+/// For each index, the element of `x` at the same place but along `axis`.
+pub fn take_along(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
+    let shape = b.shape(indices);
+    ensure!(shape.len() == b.ty(x).rank(), "{} and its indices {} differ in rank", b.ty(x), b.ty(indices));
+    let mut map = axes(&shape);
+    map[axis] = Index::value(0, 0, last(b.ty(x).shape[axis]));
+    b.one(Op::View { map, shape }, &[x, indices])
+}
+
+/// Combines each update into `x` at the same place, but along `axis` at its index.
+pub fn put_along(b: &mut Builder, [x, indices, updates]: [Value; 3], axis: usize, combiner: Lambda) -> Result<Value> {
+    let mut map = axes(&b.shape(updates));
+    ensure!(map.len() == b.ty(x).rank(), "{} and its updates {} differ in rank", b.ty(x), b.ty(updates));
+    map[axis] = Index::value(0, -1, b.ty(x).shape[axis]);
+    b.one(Op::Scatter { map, combiner }, &[x, updates, indices])
+}

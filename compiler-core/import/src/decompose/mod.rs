@@ -18,9 +18,11 @@ pub mod packing;
 mod phases;
 pub mod quantized;
 pub mod random;
+pub mod selection;
 pub mod sizes;
 pub mod special;
 pub mod storage;
+pub mod suppression;
 pub mod triangular;
 pub mod window;
 

@@ -89,7 +89,7 @@ fn pick(b: &mut Builder, x: Value, positions: Value) -> Result<Value> {
 }
 
 /// Sorts the operands by the first, from its largest element on if `descending`.
-fn sort(b: &mut Builder, operands: &[Value], descending: bool) -> Result<Vec<Value>> {
+pub fn sort(b: &mut Builder, operands: &[Value], descending: bool) -> Result<Vec<Value>> {
     let dtypes: Vec<DType> = operands.iter().map(|&x| b.dtype(x)).collect();
     let less = b.lambda(&dtypes.repeat(2), |b, params| {
         Ok(vec![formula(b, [params[0], params[dtypes.len()]], |[x, y]| if descending { x.gt(y) } else { x.lt(y) })?])
@@ -100,7 +100,7 @@ fn sort(b: &mut Builder, operands: &[Value], descending: bool) -> Result<Vec<Val
 /// The positions of each row's `k` largest keys.
 ///
 /// They lie in the `k` chunks of the row whose maxima are largest, so a long row takes one pass and two short sorts.
-fn largest(b: &mut Builder, keys: Value, k: Size) -> Result<Value> {
+pub fn largest(b: &mut Builder, keys: Value, k: Size) -> Result<Value> {
     let TensorType { dtype, shape } = b.ty(keys).clone();
     let (last, extent) = (shape.len() - 1, shape[shape.len() - 1]);
     let width: u64 = 1 << (extent.typical() / k.typical().max(1)).max(1).isqrt().ilog2();

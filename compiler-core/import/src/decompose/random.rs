@@ -1,8 +1,9 @@
 //! The counter-based generators of Salmon et al., with counters and words laid out as XLA lays them out.
 
-use davit_ir::tensor::{Builder, Value, check_size};
+use davit_ir::index::{Index, axes, linearize};
+use davit_ir::tensor::{Builder, Op, Value, check_size};
 use davit_ir::types::volume;
-use davit_ir::{DType, Result, Size, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure, sizes};
 
 use super::arrays::{each, expand, map, stack};
 use super::formula::{Expr, formulas};
@@ -53,6 +54,25 @@ pub fn generate(b: &mut Builder, generator: Generator, state: Value, ty: &Tensor
     let next_low = map(b, [low], |[low]| low + count)?;
     let next_high = map(b, [high, next_low, low], |[high, next, low]| carried(high, next, low))?;
     Ok(vec![b.concat(&[key, next_low, next_high][..words.len()], 0)?, b.reshape(output, &ty.shape)?])
+}
+
+/// Two tensors of floats from 0 to below 1, which are new each time. They follow from the `seed`, or else the model's,
+/// and from how many draws came before.
+pub fn fresh_uniforms(b: &mut Builder, seed: Option<u32>, ty: &TensorType) -> Result<[Value; 2]> {
+    let [low, high, count] = b.draw()?;
+    let [low, high] = seed.map_or([low, high], |seed| sizes![seed, 0]);
+    check_size(&ty.shape)?;
+    let indices = [low, high, count].map(Index::constant).into_iter().chain([linearize(&axes(&ty.shape), &ty.shape)]);
+    let words = indices
+        .map(|index| b.one(Op::Iota { index, ty: TensorType::new(DType::U32, &ty.shape) }, &[]))
+        .collect::<Result<Vec<_>>>()?;
+    let bits = if ty.dtype == DType::F64 { 32 } else { 24 };
+    let found = formulas(b, &words, |words| {
+        threefry([words[0], words[1]], [words[3], words[2]])
+            .map(|word| (word >> (32 - bits)).convert(ty.dtype) * 0.5f64.powi(bits as i32))
+            .to_vec()
+    })?;
+    Ok([found[0], found[1]])
 }
 
 /// The volumes before, along and after the first even axis, or else the first of the longest.

@@ -2,10 +2,11 @@
 
 use davit_ir::index::Index;
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{Diagnostic, Result, Size, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 use super::syntax::Graph;
-use crate::decompose::arrays::{rearrange, squeeze, stack};
+use crate::decompose::arrays::{map, positions, rearrange, squeeze, stack};
+use crate::decompose::sizes::require_all;
 use crate::extents::fixed;
 
 /// The most tensors that a sequence is taken apart into.
@@ -20,6 +21,8 @@ pub enum Item {
     List(Vec<Value>),
     /// A sequence of the slices along the first axis, whose extent may be open.
     Stack(Value),
+    /// A stack whose slices are padded to one shape, and a row of the true extents for each.
+    Ragged([Value; 2]),
     /// What one turn has appended to a sequence, which is known by its loop's body and its place in the state.
     Tail((*const Graph, usize), Vec<Value>),
 }
@@ -55,13 +58,14 @@ impl Item {
             Item::Absent => &mut [],
             Item::Tensor(x) | Item::Stack(x) => std::slice::from_mut(x),
             Item::List(xs) | Item::Tail(_, xs) => xs,
+            Item::Ragged(pair) => pair,
         }
     }
 
     pub fn length(&self, b: &Builder) -> Result<Size> {
         match self {
             Item::List(xs) => Ok(xs.len().into()),
-            Item::Stack(x) => Ok(b.known(b.ty(*x).shape[0])),
+            Item::Stack(x) | Item::Ragged([x, _]) => Ok(b.known(b.ty(*x).shape[0])),
             Item::Tail(..) => Err(Diagnostic::unsupported("a loop may only append to a sequence that it carries")),
             _ => Err(Diagnostic::invalid("it needs a sequence")),
         }
@@ -77,8 +81,10 @@ impl Item {
 
     /// The tensors of a sequence, joined along a new first axis.
     pub fn stack(&self, b: &mut Builder) -> Result<Value> {
-        if let Item::Stack(x) = *self {
-            return Ok(x);
+        match *self {
+            Item::Stack(x) => return Ok(x),
+            Item::Ragged(pair) => return require_even(b, pair, None).map(|()| pair[0]),
+            _ => {}
         }
         let xs = self.list(b)?;
         ensure!(!xs.is_empty(), "the sequence is empty");
@@ -99,6 +105,13 @@ impl Item {
         check_alike(b, &parts, 1)?;
         b.concat(&parts, 0).map(Item::Stack)
     }
+}
+
+/// Ends each call in which the tensors of a ragged sequence differ in shape, but along one axis.
+pub fn require_even(b: &mut Builder, [padded, extents]: [Value; 2], but: Option<usize>) -> Result<()> {
+    let operands = [extents, b.size_list(&b.shape(padded)[1..], DType::I64)?, positions(b, &b.shape(extents), 1)?];
+    let agree = map(b, operands, |[own, most, axis]| own.eq(most) | axis.eq(but.map_or(-1, |axis| axis as i128)))?;
+    require_all(b, agree, "the tensors that it joins differ in shape")
 }
 
 /// Refuses tensors whose shapes differ from axis `first` on.

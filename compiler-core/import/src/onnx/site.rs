@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use davit_ir::scalar::Scalar;
+use davit_ir::size::MAX_OPEN;
 use davit_ir::tensor::{Builder, Op, Value, distinct};
 use davit_ir::text::list;
 use davit_ir::{DType, Diagnostic, Element, Result, Size, ensure};
@@ -22,6 +23,9 @@ const MAX_SIZE: i64 = 1 << 24;
 
 /// The most elements of an input that is read when compiling.
 const MAX_KNOWN: u64 = 1 << 20;
+
+/// What is expected of a size from data, for the cost model.
+pub const TYPICAL_SIZE: u64 = 64;
 
 pub struct Site<'a> {
     pub scope: &'a Scope<'a>,
@@ -55,11 +59,15 @@ pub fn as_extents(values: &[i64]) -> Result<Vec<u64>> {
 
 /// An extent that the model computed, which is required not to be negative.
 pub fn as_extent(b: &mut Builder, size: Size) -> Result<Size> {
+    if size.is_late() && !size.is_nonnegative() {
+        // A number that is bound stops there.
+        b.require_at_most(size, MAX_OPEN - 1, "an extent is too large")?;
+    }
     b.require_at_most(0, size, "an extent is negative").map(|()| size.max(0))
 }
 
 /// Why input `position` has no elements that are known when compiling.
-pub fn unknown(b: &Builder, value: Value, position: usize) -> Diagnostic {
+fn unknown(b: &Builder, value: Value, position: usize) -> Diagnostic {
     let message = |cause: &str| format!("input {position} must be known when compiling, but depends on {cause}");
     let (mut sizes, mut seen, mut stack) = (Vec::new(), BTreeSet::new(), vec![value]);
     while let Some(value) = stack.pop() {
@@ -76,7 +84,7 @@ pub fn unknown(b: &Builder, value: Value, position: usize) -> Diagnostic {
     if sizes.iter().any(|size| size.is_open()) {
         return extents::refusal(message("open dimensions"), &sizes);
     }
-    let help = "a shape cannot depend on data; if the value is an input of the model, make it an initializer";
+    let help = "if the value is an input of the model, make it an initializer";
     Diagnostic::unsupported(message("data")).help(help)
 }
 
@@ -185,19 +193,27 @@ impl<'a> Site<'a> {
         Ok(numbers[0])
     }
 
-    /// As [`Site::list`], for integers that may depend on the shapes of the model's inputs.
-    pub fn open_list(&self, b: &Builder, position: usize, key: &str) -> Result<Option<Vec<Size>>> {
-        match self.optional(position).and_then(|value| b.sizes(value)) {
-            None => Ok(self.list(b, position, key)?.map(|numbers| numbers.into_iter().map(Size::from).collect())),
-            sizes => Ok(sizes),
+    /// As [`Site::list`], for integers that may differ from call to call.
+    pub fn open_list(&self, b: &mut Builder, position: usize, key: &str) -> Result<Option<Vec<Size>>> {
+        let Some(value) = self.optional(position) else {
+            return Ok(self.ints(key).map(|list| list.iter().map(|&n| n.into()).collect()));
+        };
+        extents::fixed(b.ty(value).elements(), &format!("the length of `{key}`"))?;
+        match (b.sizes(value), self.list(b, position, key)) {
+            (None, Ok(numbers)) => Ok(numbers.map(|numbers| numbers.into_iter().map(Size::from).collect())),
+            // Edges are mostly small.
+            _ => b
+                .resolve(value, if key == "pads" { 1 } else { TYPICAL_SIZE })
+                .map(Some)
+                .map_err(|error| error.within(format!("`{key}`"))),
         }
     }
 
-    pub fn required_open_list(&self, b: &Builder, position: usize, key: &str) -> Result<Vec<Size>> {
+    pub fn required_open_list(&self, b: &mut Builder, position: usize, key: &str) -> Result<Vec<Size>> {
         self.open_list(b, position, key)?.ok_or_else(|| missing(key))
     }
 
-    pub fn open_number(&self, b: &Builder, position: usize, key: &str) -> Result<Size> {
+    pub fn open_number(&self, b: &mut Builder, position: usize, key: &str) -> Result<Size> {
         let sizes = self.required_open_list(b, position, key)?;
         ensure!(sizes.len() == 1, "`{key}` must be one number, not [{}]", list(&sizes));
         Ok(sizes[0])

@@ -58,10 +58,19 @@ pub struct Buffer {
     pub place: Place,
 }
 
+impl Buffer {
+    /// The caller cannot set memory aside for a late output, so the VM copies that out in the end.
+    pub fn is_in_arena(&self) -> bool {
+        matches!(self.place, Place::Temporary | Place::Late(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Input(u32),
     Output(u32),
+    /// An output whose shape depends on data.
+    Late(u32),
     Constant(u32),
     /// Written by the initializer for the entries. It starts as zeros.
     State,
@@ -84,18 +93,50 @@ impl Renaming {
     }
 }
 
+/// A tensor function's [`Op::Bind`](crate::tensor::Op::Bind).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bind {
+    pub symbols: Vec<u32>,
+    /// Their values. A draw has none.
+    pub from: Option<BufferId>,
+    /// Each carried tensor, before and after.
+    pub moves: Vec<[BufferId; 2]>,
+}
+
+impl Bind {
+    pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
+        self.from.iter().chain(self.moves.as_flattened()).copied()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// `origins` are the source ops that the dispatch computes here.
-    Call { dispatch: u32, bindings: Vec<Part>, origins: Vec<Location>, renaming: Renaming },
+    Call {
+        dispatch: u32,
+        bindings: Vec<Part>,
+        origins: Vec<Location>,
+        renaming: Renaming,
+    },
     /// Does nothing in a call in which the second buffer is longer.
-    Copy { from: BufferId, to: BufferId },
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
     /// Ends the call with an error unless this holds.
     Require(crate::tensor::Requirement),
+    Bind(Bind),
     /// Runs `test`, and while the `Bool` in `flag` then holds, runs `body` and starts again.
-    While { test: Vec<Step>, flag: BufferId, body: Vec<Step> },
+    While {
+        test: Vec<Step>,
+        flag: BufferId,
+        body: Vec<Step>,
+    },
     /// Runs the branch that the `I32` in `selector` names, or the last if it is out of range.
-    Case { selector: BufferId, branches: Vec<Vec<Step>> },
+    Case {
+        selector: BufferId,
+        branches: Vec<Vec<Step>>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::{
-    Access, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Panels, Part, Place, Program, Stage, Step,
+    Access, Bind, BufferId, Contraction, Dispatch, Expr, ExprId, Fold, Kind, Panels, Part, Place, Program, Stage, Step,
 };
 use crate::text::{join, list, origins};
 
@@ -36,6 +36,7 @@ fn print_block(f: &mut Formatter, head: &str, steps: &[Step], indent: usize) -> 
             }
             Step::Copy { from, to } => writeln!(f, "{:inner$}copy {from} to {to}", "")?,
             Step::Require(requirement) => writeln!(f, "{:inner$}{requirement}", "")?,
+            Step::Bind(bind) => writeln!(f, "{:inner$}{bind}", "")?,
             Step::While { test, flag, body } => {
                 print_block(f, "loop", test, inner)?;
                 print_block(f, &format!("while {flag}"), body, inner)?;
@@ -47,6 +48,13 @@ fn print_block(f: &mut Formatter, head: &str, steps: &[Step], indent: usize) -> 
         }
     }
     writeln!(f, "{:indent$}}}", "")
+}
+
+impl Display for Bind {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        write!(f, "bind [{}] to {}", list(&self.symbols), self.from.map_or("a draw".into(), |from| from.to_string()))?;
+        self.moves.iter().try_for_each(|[from, to]| write!(f, ", {from} becomes {to}"))
+    }
 }
 
 impl Display for Dispatch {
@@ -118,6 +126,7 @@ impl Display for Place {
         match self {
             Place::Input(number) => write!(f, "input {number}"),
             Place::Output(number) => write!(f, "output {number}"),
+            Place::Late(number) => write!(f, "late output {number}"),
             Place::Constant(number) => write!(f, "constant {number}"),
             Place::State => write!(f, "state"),
             Place::Temporary => write!(f, "temporary"),

@@ -94,7 +94,7 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
     let writable = |id: BufferId| -> Result<()> {
         let place = program.buffers[id.index()].place;
         let allowed = place == Place::Temporary
-            || if initializer { place == Place::State } else { matches!(place, Place::Output(_)) };
+            || if initializer { place == Place::State } else { matches!(place, Place::Output(_) | Place::Late(_)) };
         ensure!(allowed, "{id} is {place}, and cannot be written here");
         Ok(())
     };
@@ -124,6 +124,13 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
                 writable(*to)?;
             }
             Step::Require(_) => {}
+            Step::Bind(bind) => {
+                let values = Array { dtype: DType::I32, len: bind.symbols.len().into() };
+                ensure!(
+                    !initializer && bind.from.is_none_or(|from| array(&from) == Some(values)),
+                    "`{bind}` cannot be run"
+                );
+            }
             Step::While { test, flag, body } => {
                 ensure!(array(flag) == Some(Array { dtype: DType::Bool, len: Size::ONE }), "{flag} is not one bool");
                 [test, body].into_iter().try_for_each(|steps| verify_steps(program, steps, initializer))?;

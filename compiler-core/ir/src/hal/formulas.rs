@@ -61,6 +61,12 @@ impl Formulas {
 
     fn factor(&mut self, factor: &Factor) -> Quantity {
         let (formula, x, y): (fn(Quantity, Quantity) -> Formula, _, _) = match *factor {
+            Factor::Symbol(ref symbol) if symbol.is_late() => {
+                let value = self.add(Formula::Bound(symbol.axis));
+                let [min, max] = [symbol.min.into(), symbol.max.into()].map(|bound| self.size(bound));
+                let value = self.add(Formula::Max(value, min));
+                return self.add(Formula::Min(value, max));
+            }
             Factor::Symbol(ref symbol) => return self.add(Formula::Extent(symbol.input, symbol.axis)),
             Factor::Quotient(x, y) => (Formula::Div, x, y),
             Factor::Min(x, y) => (Formula::Min, x, y),

@@ -3,7 +3,7 @@
 //! This level is stored in a `.dvm`'s manifest, so its serialized form is part of the file format.
 //!
 //! An entry point is a [`Template`], whose numbers may depend on the shapes of its inputs. Those of one call make it a
-//! plain [`Function`], which is all that a driver sees.
+//! plain [`Function`], which is all that a driver sees. Where sizes depend on data, a [`Command::Bind`] makes it again.
 //!
 //! On a CPU, kernel `n` is the function
 //! `davit_kernel_n(bindings: *const *mut u8, first: usize, end: usize, scratch: *mut u8)`, which computes the tiles
@@ -15,16 +15,18 @@
 //! For shaders, each pool is a row of buffers of [`PAGE_BYTES`]. Every slot lies within one, at a multiple of
 //! [`BINDING_ALIGNMENT`], and no other slot in use begins before the next multiple after its end.
 
+mod draws;
 mod formulas;
 mod print;
 mod ranges;
 mod template;
 mod verify;
 
+pub use draws::Draws;
 pub use formulas::Formulas;
 pub use ranges::Ranges;
 use serde::{Deserialize, Serialize};
-pub use template::{Call, Check, Formula, Quantity, Template, blame_shapes, check_shapes, misfit};
+pub use template::{Call, Check, Formula, Late, Quantity, Template, assign, blame_shapes, check_shapes, misfit};
 
 use crate::Location;
 
@@ -108,17 +110,39 @@ pub enum Command<N = u64> {
     Require(Check),
     /// Ends the call with this error.
     Fail(String),
+    /// Reads a 32-bit integer for each of some [`Formula::Bound`]s, or without `from` takes them from the next of the
+    /// [`Draws`]. The template is then instantiated again, and the call goes on in the new function:
+    ///
+    /// - The arena grows if it must, and keeps its contents.
+    /// - All of `moves` happen at once, each from its first slot in the old function to its second in the new, with as
+    ///   many bytes as both have. They cover all in the arena that is still needed and whose place could change.
+    /// - The first command runs again, if it writes sizes.
+    Bind { symbols: Vec<u32>, from: Option<Slot<N>>, moves: Vec<[Slot<N>; 2]> },
 }
 
 impl<N> Command<N> {
+    /// All but those that a `Bind` moves.
     pub fn slots(&self) -> impl Iterator<Item = &Slot<N>> {
         let (many, few) = match self {
             Command::Dispatch { bindings, .. } => (&bindings[..], [None, None]),
             Command::Copy { from, to } => (&[][..], [Some(from), Some(to)]),
             Command::Branch { on: slot, .. } | Command::Write { to: slot, .. } => (&[][..], [Some(slot), None]),
+            Command::Bind { from, .. } => (&[][..], [from.as_ref(), None]),
             Command::Jump(_) | Command::Release(_) | Command::Require(_) | Command::Fail(_) => (&[][..], [None, None]),
         };
         many.iter().chain(few.into_iter().flatten())
+    }
+}
+
+impl Command {
+    /// For a `Bind`, and what it has become in the new function: from where to where bytes must go, and how many.
+    pub fn moves<'a>(&'a self, new: &'a Command) -> impl Iterator<Item = [Slot; 2]> {
+        let of = |command: &'a Command| if let Command::Bind { moves, .. } = command { &moves[..] } else { &[] };
+        let pairs = of(self)
+            .iter()
+            .zip(of(new))
+            .map(|(&[from, _], &[_, to])| [from, to].map(|slot| Slot { bytes: from.bytes.min(to.bytes), ..slot }));
+        pairs.filter(|[from, to]| from != to && to.bytes > 0)
     }
 }
 

@@ -39,6 +39,7 @@ impl Display for Template {
         if !self.results.is_empty() {
             writeln!(f, "  results {}", list(&self.results))?;
         }
+        self.late.iter().try_for_each(|slot| writeln!(f, "  late {slot}"))?;
         print_commands(f, &self.commands)
     }
 }
@@ -65,6 +66,7 @@ impl Display for Formula {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Formula::Extent(input, axis) => write!(f, "extent {axis} of {}", Pool::Input(*input)),
+            Formula::Bound(number) => write!(f, "bound {number}"),
             Formula::Add(x, y) => write!(f, "{x} + {y}"),
             Formula::Sub(x, y) => write!(f, "{x} - {y}"),
             Formula::Mul(x, y) => write!(f, "{x} * {y}"),
@@ -109,6 +111,10 @@ where
             Command::Write { to, values } => write!(f, "write {} -> {to}", list(values)),
             Command::Require(check) => check.fmt(f),
             Command::Fail(message) => write!(f, "fail {}", text::quoted(message)),
+            Command::Bind { symbols, from, moves } => {
+                write!(f, "bind {} to {}", list(symbols), from.as_ref().map_or("a draw".into(), Slot::to_string))?;
+                moves.iter().try_for_each(|[from, to]| write!(f, ", move {from} -> {to}"))
+            }
             Command::Jump(target) => write!(f, "jump {target}"),
             Command::Release(constant) => write!(f, "release {}", Pool::Constant(*constant)),
         }

@@ -8,7 +8,7 @@ use crate::{Extent, Signature};
 pub struct Ranges(Vec<(i64, i64)>);
 
 impl Ranges {
-    /// There are none if an input has an extent with no bound, or if a formula might overflow.
+    /// There are none if an input has an extent with no bound, if a size depends on data, or if a formula might overflow.
     pub fn of(template: &Template, signature: &Signature) -> Option<Ranges> {
         let mut ranges = Ranges(Vec::new());
         for &formula in &template.formulas {
@@ -19,6 +19,7 @@ impl Ranges {
                         Extent::Open(open) => (open.max < MAX_OPEN).then_some((open.min as i64, open.max as i64))?,
                     }
                 }
+                Formula::Bound(_) => return None,
                 Formula::Add(x, y) => ranges.at_corners(Formula::Add, x, y)?,
                 Formula::Sub(x, y) => ranges.at_corners(Formula::Sub, x, y)?,
                 Formula::Mul(x, y) => ranges.at_corners(Formula::Mul, x, y)?,

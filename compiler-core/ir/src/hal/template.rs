@@ -37,6 +37,8 @@ impl From<u64> for Quantity {
 pub enum Formula {
     /// Of an input, along an axis.
     Extent(u32, u32),
+    /// What a [`Command::Bind`] last gave this number, or 0.
+    Bound(u32),
     Add(Quantity, Quantity),
     Sub(Quantity, Quantity),
     Mul(Quantity, Quantity),
@@ -52,7 +54,7 @@ impl Formula {
     /// Its value, given those of its operands. None on overflow.
     pub fn apply(self, value: impl Fn(Quantity) -> Option<i64>) -> Option<i64> {
         match self {
-            Formula::Extent(..) => None,
+            Formula::Extent(..) | Formula::Bound(_) => None,
             Formula::Add(x, y) => value(x)?.checked_add(value(y)?),
             Formula::Sub(x, y) => value(x)?.checked_sub(value(y)?),
             Formula::Mul(x, y) => value(x)?.checked_mul(value(y)?),
@@ -85,6 +87,9 @@ pub struct Template {
     /// The open extents of the outputs, in order.
     #[serde(default)]
     pub results: Vec<Quantity>,
+    /// Where each output whose shape depends on data lies in the arena when the function ends. No command has its pool.
+    #[serde(default)]
+    pub late: Vec<Slot<Quantity>>,
     /// For shaders, about the most turns that one thread's loops take, of the kernels in which that is open.
     #[serde(default)]
     pub loop_turns: Quantity,
@@ -99,9 +104,27 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub inputs: Vec<FixedType>,
+    /// An extent that depends on data is 0 here.
     pub outputs: Vec<FixedType>,
+    pub late: Vec<Late<Slot>>,
     pub loop_turns: u64,
     pub function: Function,
+}
+
+/// An output whose shape depends on data.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Late<Data> {
+    pub output: usize,
+    pub ty: FixedType,
+    pub data: Data,
+}
+
+/// Notes the values that a [`Command::Bind`] gives its symbols.
+pub fn assign(bound: &mut Vec<i32>, symbols: &[u32], values: &[i32]) {
+    for (&symbol, &value) in symbols.iter().zip(values) {
+        bound.resize(bound.len().max(symbol as usize + 1), 0);
+        bound[symbol as usize] = value;
+    }
 }
 
 /// Refuses shapes, as they lie in memory, that the inputs' ranks, fixed extents and bounds rule out.
@@ -134,7 +157,10 @@ pub fn misfit(reason: &str, inputs: &[u32], signature: &Signature, shapes: &[&[u
     let named =
         all.filter(|((port, _), number)| inputs.contains(number) || (inputs.is_empty() && port.fixed().is_none()));
     let named = named.map(|((port, shape), _)| format!("`{}` is a {}", port.name, given(port, shape)));
-    format!("the model cannot run when {}: {reason}", join(named, " and "))
+    match join(named, " and ") {
+        named if named.is_empty() => format!("the model cannot run on this data: {reason}"),
+        named => format!("the model cannot run when {named}: {reason}"),
+    }
 }
 
 /// Has an error about a limit, such as that of memory, name the inputs whose shapes led to it.
@@ -146,8 +172,9 @@ pub fn blame_shapes(error: Diagnostic, signature: &Signature, shapes: &[&[u64]])
 }
 
 impl Template {
-    /// The call whose inputs lie in memory with these shapes. Its function is not yet verified.
-    pub fn instantiate(&self, signature: &Signature, shapes: &[&[u64]]) -> Result<Call> {
+    /// The call whose inputs lie in memory with these shapes, and that has `bound` these values so far. Its function
+    /// is not yet verified.
+    pub fn instantiate(&self, signature: &Signature, shapes: &[&[u64]], bound: &[i32]) -> Result<Call> {
         check_shapes(signature, shapes)?;
         let too_large = || Diagnostic::limit(misfit("its tensors would be too large", &[], signature, shapes));
         let mut values = Values(Vec::with_capacity(self.formulas.len()));
@@ -156,6 +183,7 @@ impl Template {
                 Formula::Extent(input, axis) => {
                     shapes.get(input as usize).and_then(|shape| Some(*shape.get(axis as usize)? as i64))
                 }
+                Formula::Bound(number) => Some(bound.get(number as usize).copied().unwrap_or(0).into()),
                 _ => formula.apply(|operand| values.get(operand)),
             };
             values.0.push(value.filter(|value| value.unsigned_abs() < LIMIT as u64));
@@ -190,6 +218,18 @@ impl Template {
                     shape: port.ty.shape.iter().map(&mut extent).collect::<Option<_>>()?,
                 })
             };
+            let mut outputs: Vec<FixedType> = signature.outputs.iter().map(output).collect::<Option<_>>()?;
+            let (mut slots, mut late) = (self.late.iter(), Vec::new());
+            for (output, (port, ty)) in
+                signature.outputs.iter().zip(&mut outputs).enumerate().filter(|(_, (port, _))| port.is_late())
+            {
+                late.push(Late { output, ty: ty.clone(), data: values.slot(slots.next()?)? });
+                ty.shape
+                    .iter_mut()
+                    .zip(&port.ty.shape)
+                    .filter(|(_, own)| own.is_late())
+                    .for_each(|(extent, _)| *extent = 0);
+            }
             Some(Call {
                 inputs: signature
                     .inputs
@@ -197,7 +237,8 @@ impl Template {
                     .zip(shapes)
                     .map(|(port, shape)| FixedType::new(port.ty.dtype, shape))
                     .collect(),
-                outputs: signature.outputs.iter().map(output).collect::<Option<_>>()?,
+                outputs,
+                late,
                 loop_turns: values.count(self.loop_turns)?,
                 function: Function {
                     arena_bytes: values.count(self.arena_bytes)?,
@@ -244,6 +285,14 @@ impl Values {
                 let word = |&value: &Quantity| Some(u64::from(i32::try_from(self.get(value)?).ok()? as u32));
                 Command::Write { to: self.slot(to)?, values: values.iter().map(word).collect::<Option<_>>()? }
             }
+            Command::Bind { symbols, from, moves } => Command::Bind {
+                symbols: symbols.clone(),
+                from: from.map_or(Some(None), |from| self.slot(&from).map(Some))?,
+                moves: moves
+                    .iter()
+                    .map(|[from, to]| Some([self.slot(from)?, self.slot(to)?]))
+                    .collect::<Option<_>>()?,
+            },
             Command::Jump(target) => Command::Jump(*target),
             Command::Release(constant) => Command::Release(*constant),
             Command::Require(check) => Command::Require(check.clone()),

@@ -5,11 +5,12 @@
 //! - A copy joins disjoint slots of one size, and writes only the arena, an output or, at load, the state.
 //! - A branch reads 1 or 4 bytes. Every target is a command or the function's end.
 //! - Only a function's first command writes sizes.
+//! - A bind reads 4 bytes for each symbol, and moves only what lies in the arena. So do the late outputs.
 //! - Only the initializer releases a constant, and no later command reads it.
 //!
 //! An entry point with open shapes is checked anew for each set of shapes. What a kernel does within its bindings is the kernel level's concern.
 
-use super::{Call, Command, Function, Pool, Program, Slot};
+use super::{Call, Command, Function, Late, Pool, Program, Slot};
 use crate::{Diagnostic, FixedType, Result, Signature, ensure};
 
 impl Program {
@@ -21,15 +22,24 @@ impl Program {
         checker.function(&self.initializer, None)?;
         for (entry, signature) in signatures.iter().enumerate() {
             if let Some(types) = signature.inputs.iter().map(|port| port.fixed()).collect::<Option<Vec<_>>>() {
-                self.call(entry, signature, &Vec::from_iter(types.iter().map(|ty| &ty.shape[..])), constants)?;
+                self.call(entry, signature, &Vec::from_iter(types.iter().map(|ty| &ty.shape[..])), &[], constants)?;
             }
         }
         Ok(())
     }
 
     /// An entry point of a verified program at these shapes, verified itself.
-    pub fn call(&self, entry: usize, signature: &Signature, shapes: &[&[u64]], constants: &[u64]) -> Result<Call> {
-        let call = self.entries[entry].instantiate(signature, shapes)?;
+    pub fn call(
+        &self,
+        entry: usize,
+        signature: &Signature,
+        shapes: &[&[u64]],
+        bound: &[i32],
+        constants: &[u64],
+    ) -> Result<Call> {
+        let call = self.entries[entry].instantiate(signature, shapes, bound)?;
+        let holds = |late: &Late<Slot>| is_in_arena(&late.data, &call.function) && late.data.bytes == late.ty.bytes();
+        ensure!(call.late.iter().all(holds), "the host program is malformed: an output is not within the arena");
         let mut checker = Checker { program: self, constants: constants.iter().copied().map(Some).collect() };
         for command in &self.initializer.commands {
             if let &Command::Release(constant) = command {
@@ -40,6 +50,13 @@ impl Program {
         Ok(call)
     }
 }
+
+fn is_in_arena(slot: &Slot, function: &Function) -> bool {
+    slot.pool == Pool::Arena && slot.offset.saturating_add(slot.bytes) <= function.arena_bytes
+}
+
+/// A VM keeps a list of the values that are bound.
+const MAX_SYMBOLS: u32 = 1 << 20;
 
 struct Checker<'a> {
     program: &'a Program,
@@ -105,6 +122,16 @@ impl Checker<'_> {
             }
             Command::Require(_) => Err(Diagnostic::invalid("only an entry point may have a requirement")),
             Command::Fail(_) => Ok(()),
+            Command::Bind { symbols, from, moves } => {
+                let fits = from.map_or(12, |from| from.bytes) == 4 * symbols.len() as u64
+                    && symbols.iter().all(|&symbol| symbol < MAX_SYMBOLS);
+                ensure!(fits && signature.is_some(), "these sizes cannot be bound here");
+                ensure!(
+                    moves.as_flattened().iter().all(|slot| is_in_arena(slot, function)),
+                    "it moves what is not in the arena"
+                );
+                from.iter().try_for_each(check_slot)
+            }
             Command::Jump(target) => check_target(target),
             &Command::Release(constant) => {
                 ensure!(signature.is_none(), "only the initializer may release a constant");

@@ -53,7 +53,7 @@ impl Factor {
             (low(x.range().0, y.range().0), high(x.range().1, y.range().1))
         };
         match *self {
-            Factor::Symbol(ref symbol) => (symbol.min as i64, symbol.max as i64),
+            Factor::Symbol(ref symbol) => (symbol.min, symbol.max as i64),
             Factor::Quotient(x, y) => {
                 let ((min, max), (least, most)) = (x.range(), (y.range().0.max(1), y.range().1.max(1)));
                 let divided = |x: i64, y: i64| if x.unsigned_abs() >= i64::MAX as u64 { x } else { x.div_euclid(y) };

@@ -1,4 +1,4 @@
-//! Sizes: whole numbers that may depend on the shapes of a call's inputs.
+//! Sizes: whole numbers that may depend on the shapes of a call's inputs, or on numbers that the call computes.
 //!
 //! A [`Size`] is a polynomial over [`Symbol`]s, and over the quotients, minima and maxima that do not cancel. It is kept
 //! in one normal form, so `==` means "equal for every call". A model of fixed shape has only constants.
@@ -42,7 +42,8 @@ pub enum Size {
     Open(&'static Polynomial),
 }
 
-/// The extent of one axis of one input.
+/// The extent of one axis of one input or, if `input` is [`Symbol::DATA`], the number `axis` of those that
+/// [`Op::Bind`](crate::tensor::Op::Bind) gives values. Such a symbol is late, and so is any size that has one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Symbol {
     pub input: u32,
@@ -51,9 +52,18 @@ pub struct Symbol {
     pub label: String,
     /// A word that no other symbol of the function has.
     pub name: String,
-    pub min: u64,
+    /// Only a late symbol may be negative.
+    pub min: i64,
     pub max: u64,
     pub typical: u64,
+}
+
+impl Symbol {
+    pub const DATA: u32 = u32::MAX;
+
+    pub fn is_late(&self) -> bool {
+        self.input == Symbol::DATA
+    }
 }
 
 impl Size {
@@ -157,10 +167,26 @@ impl Size {
         terms.iter().flat_map(|term| &term.0).any(|&factor| wanted(factor) || is_within(factor))
     }
 
+    pub fn is_late(self) -> bool {
+        self.has(&|factor| matches!(factor, Factor::Symbol(symbol) if symbol.is_late()))
+    }
+
+    /// The size while the late symbols have these values, or else 0.
+    pub fn given(self, bound: &[i32]) -> Size {
+        self.substitute(&|factor| match factor {
+            Factor::Symbol(symbol) if symbol.is_late() => {
+                Some(Size::from(bound.get(symbol.axis as usize).copied().unwrap_or(0)).max(symbol.min).min(symbol.max))
+            }
+            _ => None,
+        })
+    }
+
     /// The size in a call whose inputs have these shapes.
     pub fn at(self, shapes: &[&[u64]]) -> Size {
         self.substitute(&|factor| match factor {
-            Factor::Symbol(symbol) => Some(shapes[symbol.input as usize][symbol.axis as usize].into()),
+            Factor::Symbol(symbol) if !symbol.is_late() => {
+                Some(shapes[symbol.input as usize][symbol.axis as usize].into())
+            }
             _ => None,
         })
     }

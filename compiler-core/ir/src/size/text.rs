@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Factor, MAX_OPEN, Size, Symbol};
+use super::{Factor, Size, Symbol};
 use crate::Result;
 use crate::text::{Cursor, Parser, join, list, quoted, unescape};
 
@@ -56,7 +56,8 @@ impl Display for Symbol {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Symbol { input, axis, label, name, min, max, typical } = self;
         let label = quoted(label);
-        write!(f, "size {name} {label} input {input} axis {axis} from {min} to {max} typical {typical}")
+        let source = if self.is_late() { format!("data {axis}") } else { format!("input {input} axis {axis}") };
+        write!(f, "size {name} {label} {source} from {min} to {max} typical {typical}")
     }
 }
 
@@ -67,13 +68,15 @@ impl Cursor<'_> {
         while self.eat_word("size") {
             let (start, name) = (*self, self.word("a size's name")?.to_owned());
             let label = unescape(self.string()?);
-            let mut field = |label| self.expect_word(label).and_then(|()| self.integer::<u32>());
-            let (input, axis) = (field("input")?, field("axis")?);
-            let (min, max, typical) = (field("from")?.into(), field("to")?.into(), field("typical")?.into());
-            if !(min <= typical && typical <= max && max <= MAX_OPEN) {
+            let is_late = self.sees_word("data");
+            let mut field = |label| self.expect_word(label).and_then(|()| self.integer::<i32>());
+            let (input, axis) = if is_late { (-1, field("data")?) } else { (field("input")?, field("axis")?) };
+            let (min, max, typical) = (field("from")?, field("to")?, field("typical")?);
+            if !(min <= typical && (0..=max).contains(&typical) && axis >= 0 && (is_late || input.min(min) >= 0)) {
                 return Err(start.error(format!("the range of `{name}` is not valid")));
             }
-            symbols.push(Symbol { input, axis, label, name, min, max, typical });
+            let (input, axis, max, typical) = (input as u32, axis as u32, max as u64, typical as u64);
+            symbols.push(Symbol { input, axis, label, name, min: min.into(), max, typical });
         }
         Ok(symbols)
     }

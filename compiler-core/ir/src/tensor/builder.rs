@@ -27,6 +27,8 @@ pub struct Builder {
     solved_outside: Vec<BTreeMap<&'static Factor, Size>>,
     /// The elements of the small tensors that were computed from sizes.
     pub(super) followed: BTreeMap<Value, Vec<Fraction>>,
+    /// The values that were bound to symbols: how many blocks were open, the value, and its equal made of sizes.
+    pub(super) bound: Vec<(usize, Value, Value)>,
     /// Whether they are followed even if no extent is open, for a model that computes its shapes with any op.
     pub follows_constants: bool,
     /// What a new requirement's message starts with, such as the name of a node.
@@ -48,6 +50,7 @@ impl Default for Builder {
             solved: BTreeMap::new(),
             solved_outside: Vec::new(),
             followed: BTreeMap::new(),
+            bound: Vec::new(),
             follows_constants: false,
             subject: String::new(),
             location: Location::default(),
@@ -129,6 +132,9 @@ impl Builder {
     pub fn op(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
         let operands = &self.conformed(&op, operands)?[..];
         let types = infer(&op, operands, &self.types, &self.program.constants).map_err(|e| e.at(self.location))?;
+        if op.binds() {
+            return Ok(self.push(op, operands, types));
+        }
         if let Some(values) = self.fold(&op, operands, &types)? {
             return Ok(values);
         }
@@ -142,13 +148,18 @@ impl Builder {
         if let Some(values) = key.as_ref().and_then(|key| self.shared.get(key)) {
             return Ok(values.clone());
         }
-        let maker = Some((self.open.len() - 1, self.innermost().nodes.len()));
-        let results: Vec<Value> = types.into_iter().map(|ty| self.value(ty, maker)).collect();
+        let results = self.push(op, operands, types);
         self.shared.extend(key.map(|key| (key, results.clone())));
         self.followed.extend(results.iter().copied().zip(sizes));
+        Ok(results)
+    }
+
+    fn push(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Vec<Value> {
+        let maker = Some((self.open.len() - 1, self.innermost().nodes.len()));
+        let results: Vec<Value> = types.into_iter().map(|ty| self.value(ty, maker)).collect();
         let node = Node { op, operands: operands.to_vec(), results: results.clone(), location: self.location };
         self.innermost().nodes.push(node);
-        Ok(results)
+        results
     }
 
     /// Adds an op that has one result.
@@ -170,6 +181,7 @@ impl Builder {
         assert!(self.open.len() > 1, "no nested block is open");
         let block = self.open.pop().unwrap_or_default();
         self.solved = self.solved_outside.pop().unwrap_or_default();
+        self.bound.retain(|entry| entry.0 <= self.open.len());
         for node in block.nodes.iter().filter(|node| node.op.blocks().is_empty()) {
             self.shared.remove(&(node.op.clone(), node.operands.clone()));
         }
@@ -186,6 +198,19 @@ impl Builder {
         let results = body(self, &params);
         let block = self.leave(results.clone().unwrap_or_default());
         results.map(|_| block)
+    }
+
+    /// Goes on with a block that was built within the innermost one. `body` takes its results, and gives others.
+    pub fn amend(
+        &mut self,
+        block: Block,
+        body: &dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Block> {
+        let results = block.results.clone();
+        self.block(&[], |b, _| {
+            *b.innermost() = block;
+            body(b, &results)
+        })
     }
 
     /// Builds a lambda from a closure over rank-0 values.
@@ -296,6 +321,7 @@ impl Builder {
         self.shared.clear();
         self.solved.clear();
         self.followed.clear();
+        self.bound.clear();
         (types, body)
     }
 
@@ -330,7 +356,7 @@ fn prune(block: &mut Block, needed: &mut BTreeSet<Value>) {
     needed.extend(&block.results);
     block.nodes.reverse();
     block.nodes.retain_mut(|node| {
-        let keep = node.results.iter().any(|value| needed.contains(value));
+        let keep = node.results.iter().any(|value| needed.contains(value)) || node.op.binds();
         if keep {
             needed.extend(&node.operands);
             node.op.blocks_mut().into_iter().for_each(|inner| prune(inner, needed));

@@ -89,6 +89,10 @@ impl Builder {
         Some(elements.into_iter().map(|element| element.over).collect())
     }
 
+    pub(super) fn is_small(&self, value: Value) -> bool {
+        small(self.ty(value)).is_some()
+    }
+
     fn fractions(&self, value: Value) -> Option<Vec<Fraction>> {
         let ty = self.ty(value);
         let count = small(ty)?.elements();
@@ -128,7 +132,13 @@ impl Builder {
         if operands.iter().any(is_rounded) {
             return None;
         }
-        let mut known: Vec<Vec<Fraction>> = operands.iter().map(|&x| self.fractions(x)).collect::<Option<_>>()?;
+        // A maximum of floats idle from an infinity, which is no fraction and changes nothing.
+        let is_idle = |combiner: &Lambda| {
+            combiner.associative_op().and_then(|op| op.identity(ty.dtype)) == self.as_splat(operands[1])
+        };
+        let idle = usize::from(matches!(op, Op::Reduce { combiner, .. } if operands.len() == 2 && is_idle(combiner)));
+        let mut known: Vec<Vec<Fraction>> =
+            operands[..operands.len() - idle].iter().map(|&x| self.fractions(x)).collect::<Option<_>>()?;
         let (positions, shape_of) = (0..fixed.elements() as usize, |n: usize| &self.ty(operands[n]).shape[..]);
         let apply = |op, elements: &[Fraction]| step(op, elements, self.dtype(operands[operands.len() - 1]), ty.dtype);
         let row = fixed.shape.last().map_or(1, |&extent| extent as usize);
@@ -164,7 +174,8 @@ impl Builder {
             Op::Reduce { combiner, .. } if operands.len() == 2 => {
                 let (op, depth) = (combiner.associative_op()?, known[0].len() / positions.len());
                 let total = |at: usize| {
-                    known[0][at * depth..][..depth].iter().try_fold(known[1][0], |x, &y| apply(op, &[x, y]))
+                    let mut terms = known[1..].iter().flatten().chain(&known[0][at * depth..][..depth]).copied();
+                    terms.next().and_then(|first| terms.try_fold(first, |x, y| apply(op, &[x, y])))
                 };
                 positions.map(total).collect::<Option<_>>()?
             }

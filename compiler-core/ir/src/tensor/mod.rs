@@ -5,8 +5,9 @@
 //! [`Op::Contract`]. In an op's maps, `Name::Axis(n)` is a coordinate of the op's iteration space, and
 //! `Name::Value(n)` is the element of its `n`th start operand at that point, clamped to the variable's range.
 //!
-//! Ops have no effects. A block sees every value made before it in the blocks around it.
+//! Only [`Op::Bind`] has an effect. A block sees every value made before it in the blocks around it.
 
+mod bind;
 mod builder;
 mod fold;
 mod known;
@@ -45,7 +46,7 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub signature: Signature,
-    /// One for each open axis of an input.
+    /// One for each open axis of an input, and the late ones.
     pub symbols: Vec<Symbol>,
     /// The type of each value.
     pub types: Vec<TensorType>,
@@ -155,6 +156,16 @@ pub enum Op {
     Case {
         branches: Vec<Block>,
     },
+    /// `(values, tensors...)`: gives each of some late symbols an element of `values`, a vector of `I32`, clamped to its
+    /// range. Until then a symbol is 0, and afterwards it keeps its value beyond the end of the block. With no operands,
+    /// the values are the next [draw](crate::hal::Draws).
+    ///
+    /// A loop whose state changes shape binds its symbols again in each turn. The results are then the tensors that
+    /// outlast the change: the same bytes, with the `types` that the new values give them.
+    Bind {
+        symbols: Vec<u32>,
+        types: Vec<TensorType>,
+    },
 }
 
 /// The padding of one axis. Negative edges crop.
@@ -195,8 +206,21 @@ impl Op {
                 [depth, &mut ty.shape].into_iter().for_each(|extents| sizes(extents));
             }
             Op::Scatter { map, .. } => indices(map),
+            Op::Bind { types, .. } => types.iter_mut().for_each(|ty| sizes(&mut ty.shape)),
             _ => {}
         }
+    }
+
+    /// Whether it binds a symbol that is `wanted`, itself or within its blocks.
+    pub fn binds_any(&self, wanted: &dyn Fn(u32) -> bool) -> bool {
+        match self {
+            Op::Bind { symbols, .. } => symbols.iter().copied().any(wanted),
+            _ => self.blocks().into_iter().flat_map(|block| &block.nodes).any(|node| node.op.binds_any(wanted)),
+        }
+    }
+
+    pub fn binds(&self) -> bool {
+        self.binds_any(&|_| true)
     }
 
     pub fn blocks(&self) -> Vec<&Block> {

@@ -42,7 +42,7 @@ impl Builder {
                     let name = if is_taken { format!("{word}.{input}.{axis}") } else { word };
                     let (min, max, label) = (open.min, open.max, open.name.clone());
                     let typical = typical(extents, axis).min(max).max(min);
-                    self.symbols.push(Symbol { input, axis: axis as u32, label, name, min, max, typical });
+                    self.symbols.push(Symbol { input, axis: axis as u32, label, name, min: min as i64, max, typical });
                     Size::symbol(self.symbols[self.symbols.len() - 1].clone())
                 }
             });
@@ -260,14 +260,19 @@ impl Builder {
 }
 
 /// A factor that `difference == 0` gives a value, and that value. The latest symbol is best, since nothing is known of
-/// it that could be lost, and failing that the most complex factor.
+/// it that could be lost, and failing that the most complex factor. No value is bound later than its factor.
 fn solve(difference: Size) -> Option<(&'static Factor, Size)> {
     let difference = difference.exact_quotient(difference.known_multiple())?;
+    let last_bound = |size: Size| size.symbols().pop().filter(|symbol| symbol.is_late());
     let solution = |factor: &'static Factor| {
         let (sign, rest) = difference.divide(factor.size());
         let value = -rest * sign;
         let is_free = value.substitute(&|other| (other == factor).then_some(Size::ZERO)) == value;
-        ((sign == 1 || sign == -1) && is_free && value.is_nonnegative()).then_some((factor, value))
+        ((sign == 1 || sign == -1)
+            && is_free
+            && value.is_nonnegative()
+            && last_bound(value) <= last_bound(factor.size()))
+        .then_some((factor, value))
     };
     difference
         .factors()

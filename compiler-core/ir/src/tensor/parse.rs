@@ -7,7 +7,7 @@ use super::{Block, ConstantId, Function, Node, Op, Padding, Program, Value, veri
 use crate::scalar::ScalarOp;
 use crate::size::Symbol;
 use crate::text::{Cursor, Parser, unescape};
-use crate::{Constant, Port, Result, Signature, TensorType};
+use crate::{Constant, Location, Port, Result, Signature, TensorType};
 
 /// Parses and verifies a program whose `@n` is `constants[n]`. The text need not be trusted.
 pub fn parse(text: &str, constants: Vec<Constant>) -> Result<Program> {
@@ -125,6 +125,11 @@ impl<'a> FunctionParser<'a> {
 
     fn node(&mut self) -> Result<Node> {
         let start = self.text;
+        if self.text.eat_word("bind") {
+            let (operands, op) =
+                (self.values()?, Op::Bind { symbols: self.text.list("[", "]", Cursor::integer)?, types: Vec::new() });
+            return Ok(Node { op, operands, results: Vec::new(), location: self.location()? });
+        }
         let names = self.items(Self::name)?;
         self.text.expect("=")?;
         let (mut node, types) = self.op()?;
@@ -138,6 +143,7 @@ impl<'a> FunctionParser<'a> {
                     branches.push(self.nested_block()?);
                 }
             }
+            Op::Bind { types: own, .. } => own.clone_from(&types),
             _ => {}
         }
         node.results = names.into_iter().zip(types).map(|(name, ty)| self.define(name, ty)).collect();
@@ -158,10 +164,14 @@ impl<'a> FunctionParser<'a> {
             }
         }
         let types = self.items(Self::ty)?;
-        let location = self.text.origins()?.into_iter().find(|place| place.is_known()).unwrap_or_default();
+        let location = self.location()?;
         let op = self.details(name, &mut details, &operands, &types[0])?.ok_or_else(|| start.expected("an op"))?;
         details.expect(":")?;
         Ok((Node { op, operands, results: Vec::new(), location }, types))
+    }
+
+    fn location(&mut self) -> Result<Location> {
+        Ok(self.text.origins()?.into_iter().find(|place| place.is_known()).unwrap_or_default())
     }
 
     fn details(&self, name: &str, text: &mut Cursor, operands: &[Value], ty: &TensorType) -> Result<Option<Op>> {
@@ -193,6 +203,7 @@ impl<'a> FunctionParser<'a> {
             }
             "sort" => Op::Sort { less: text.lambda()? },
             "while" => Op::While { condition: Block::default(), body: Block::default() },
+            "bind" => Op::Bind { symbols: text.list("[", "]", Cursor::integer)?, types: Vec::new() },
             "case" => Op::Case { branches: Vec::new() },
             _ => return Ok(ScalarOp::from_name(name).map(Op::Elementwise)),
         }))

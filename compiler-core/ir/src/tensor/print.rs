@@ -85,10 +85,14 @@ impl Function {
             Op::Sort { less } => format!("sort {operands} {less}"),
             Op::While { .. } => format!("while {operands}"),
             Op::Case { .. } => format!("case {operands}"),
+            Op::Bind { symbols, .. } => format!("bind {operands} [{}]", list(symbols)),
         };
         let types = list(node.results.iter().map(|&value| self.ty(value)));
         let place = origins(f, &[node.location]);
-        writeln!(f, "{:indent$}{} = {text} : {types}{place}", "", list(&node.results))?;
+        match &node.results[..] {
+            [] => writeln!(f, "{:indent$}{text}{place}", "")?,
+            results => writeln!(f, "{:indent$}{} = {text} : {types}{place}", "", list(results))?,
+        }
         for block in node.op.blocks() {
             let params = block.params.iter().map(|&value| format!("{value}: {}", self.ty(value)));
             writeln!(f, "{:indent$}block({}) {{", "", list(params))?;

@@ -1,6 +1,6 @@
-//! Gives a function other sizes: the simpler ones that its requirements allow, or those of one call.
+//! Builds a function again with the simpler sizes that its requirements allow.
 
-use super::{Block, Builder, Function, Op, Value};
+use super::{Block, Builder, Function, Value};
 use crate::{Result, Size, TensorType};
 
 impl Builder {
@@ -48,21 +48,5 @@ impl Replay<'_> {
             self.set(&node.results, &results);
         }
         Ok(self.get(&block.results))
-    }
-}
-
-impl Function {
-    /// The function in a call whose inputs have these shapes, but for its signature and its requirements.
-    pub fn at(&self, shapes: &[&[u64]]) -> Function {
-        fn visit(block: &mut Block, new: &dyn Fn(Size) -> Size) {
-            for op in block.nodes.iter_mut().map(|node| &mut node.op) {
-                Op::map_sizes(op, new);
-                op.blocks_mut().into_iter().for_each(|inner| visit(inner, new));
-            }
-        }
-        let mut function = self.clone();
-        function.types.iter_mut().flat_map(|ty| &mut ty.shape).for_each(|extent| *extent = extent.at(shapes));
-        visit(&mut function.body, &|size| size.at(shapes));
-        function
     }
 }

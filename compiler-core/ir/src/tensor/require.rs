@@ -1,4 +1,4 @@
-//! What a program needs of its inputs' shapes, and cannot prove. A call checks all of it before any kernel runs.
+//! What a program needs of its inputs' shapes, and cannot prove. A call checks it as soon as it knows the sizes.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Block, Function, Node, Op};
 use crate::index::{Index, Name};
 use crate::order::Order;
+use crate::size::Symbol;
 use crate::text::{Cursor, origins, quoted, unescape};
 use crate::{Location, Result, Size};
 
@@ -115,19 +116,34 @@ impl Cursor<'_> {
 
 impl Function {
     /// All that must hold for the function's body, or one of its branches, to stay within its tensors. It covers the
-    /// loops in the block, but not the branches, which need theirs only if they are taken.
-    pub fn requirements(&self, block: &Block) -> Vec<Requirement> {
+    /// loops in the block, but not those that bind sizes, nor the branches. Those need theirs only when they run.
+    ///
+    /// Each comes with the number of the block's nodes that must run before its sizes are known.
+    pub fn requirements(&self, block: &Block) -> Vec<(usize, Requirement)> {
         let mut all = Vec::new();
         self.gather(block, &mut all);
         if std::ptr::eq(block, &self.body) {
             // A parameter's extents may be spelled with the symbols of other inputs.
-            for symbol in &self.symbols {
+            for symbol in self.symbols.iter().filter(|symbol| !symbol.is_late()) {
                 let used = self.ty(block.params[symbol.input as usize]).shape[symbol.axis as usize];
                 let own = Requirement::at_most(Size::symbol(symbol.clone()), used, "the extents of two axes");
                 all.push(Requirement { relation: Relation::Equals, ..own });
             }
         }
-        Requirement::distinct(all)
+        let binders = Vec::from_iter(block.nodes.iter().zip(1..).filter(|(node, _)| node.op.binds()));
+        // A loop's state has its extents when a turn starts, though the turn ends by binding them again.
+        let given =
+            Vec::from_iter(block.params.iter().flat_map(|&x| &self.ty(x).shape).flat_map(|extent| extent.symbols()));
+        let bound_by = |symbol: &Symbol| {
+            let is_awaited = symbol.is_late() && !given.contains(&symbol);
+            let binder = binders.iter().find(|(node, _)| is_awaited && node.op.binds_any(&|own| own == symbol.axis));
+            binder.map_or(0, |&(_, done)| done)
+        };
+        let due = |requirement: Requirement| {
+            let sides = [requirement.left, requirement.right].into_iter().filter(|_| !binders.is_empty());
+            (sides.flat_map(Size::symbols).map(bound_by).max().unwrap_or(0), requirement)
+        };
+        Requirement::distinct(all).into_iter().map(due).collect()
     }
 
     fn gather(&self, block: &Block, all: &mut Vec<Requirement>) {
@@ -136,7 +152,9 @@ impl Function {
             let start = all.len();
             self.implied(node, all);
             all[start..].iter_mut().for_each(|requirement| requirement.location = node.location);
-            if let Op::While { condition, body } = &node.op {
+            if let Op::While { condition, body } = &node.op
+                && !node.op.binds()
+            {
                 [condition, body].into_iter().for_each(|inner| self.gather(inner, all));
             }
         }

@@ -26,7 +26,7 @@ fn check_open<const N: usize>(
 }
 
 fn extents(shape: &str) -> Vec<Extent> {
-    let open = |name: &str| Extent::Open(OpenExtent { name: name.into(), min: 0, max: MAX_OPEN });
+    let open = |name: &str| Extent::Open(OpenExtent { name: name.into(), min: 0, max: MAX_OPEN, from_data: false });
     shape.split(' ').map(|word| word.parse().map_or_else(|_| open(word), Extent::Fixed)).collect()
 }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use super::{Block, Function, MAX_DEPTH, MAX_RANK, Op, Program, Value};
 use crate::index::{Index, Name};
 use crate::scalar::Lambda;
+use crate::size::Symbol;
 use crate::text::list;
 use crate::types::{MAX_ELEMENTS, volume};
 use crate::{Constant, ConstantData, DType, Diagnostic, Extent, Port, Result, Size, TensorType, ensure};
@@ -26,13 +27,20 @@ fn verify_function(function: &Function, constants: &[Constant]) -> Result<()> {
     let Function { signature, symbols, types, body } = function;
     types.iter().try_for_each(|ty| check_size(&ty.shape))?;
     Scopes { function, constants, state: vec![State::Unmade; types.len()] }.block(body, 0)?;
-    for symbol in symbols {
+    let (late, symbols): (Vec<Symbol>, Vec<Symbol>) = symbols.iter().cloned().partition(Symbol::is_late);
+    let mut numbers = (0..).zip(&late);
+    ensure!(numbers.all(|(number, symbol)| symbol.axis == number), "the sizes from data must be numbered in order");
+    ensure!(
+        !body.nodes.iter().any(|node| node.op.binds_any(&|number| number as usize >= late.len())),
+        "a size is bound but not declared"
+    );
+    for symbol in &symbols {
         let ty = body.params.get(symbol.input as usize).map(|&value| function.ty(value));
         ensure!(ty.is_some_and(|ty| (symbol.axis as usize) < ty.rank()), "`{}` is no axis of an input", symbol.name);
     }
     let ty = |&value: &Value| function.ty(value).clone();
     let inputs: Vec<Port> =
-        body.params.iter().enumerate().map(|(n, value)| Port::input(String::new(), ty(value), n, symbols)).collect();
+        body.params.iter().enumerate().map(|(n, value)| Port::input(String::new(), ty(value), n, &symbols)).collect();
     let outputs: Vec<Port> = body.results.iter().map(|value| Port::new(String::new(), ty(value))).collect();
     let outline = |port: &Port| (port.ty.dtype, Vec::from_iter(port.ty.shape.iter().map(Extent::fixed)));
     for (ports, own) in [(&signature.inputs, &inputs), (&signature.outputs, &outputs)] {
@@ -208,6 +216,20 @@ pub(super) fn infer(
                 ensure!(own == results, "one branch gives ({}) and another ({})", list(&results), list(&own));
             }
             owned(&results)
+        }
+        (Op::Bind { symbols, types }, []) if symbols.len() == 3 && types.is_empty() => Vec::new(),
+        (Op::Bind { symbols, types }, [values, tensors @ ..]) => {
+            ensure!(
+                **values == TensorType::new(DType::I32, &[symbols.len().into()]),
+                "{values} is not an i32 for each size"
+            );
+            ensure!(
+                dtypes(tensors) == dtypes(&Vec::from_iter(types)),
+                "({}) cannot become ({})",
+                list(tensors),
+                list(types)
+            );
+            types.clone()
         }
         _ => return Err(Diagnostic::invalid(format!("the op cannot take the operands ({})", list(&operands)))),
     };

@@ -8,13 +8,17 @@ use davit_ir::flow::{BufferId, Step};
 #[derive(Default)]
 pub struct Lives {
     pub spans: BTreeMap<BufferId, (usize, usize)>,
+    /// The moment of each bind.
+    pub binds: Vec<usize>,
     now: usize,
 }
 
 impl Lives {
-    pub fn of(steps: &[Step]) -> Lives {
+    /// The `lasting` buffers are read once the steps have run.
+    pub fn of(steps: &[Step], lasting: &[BufferId]) -> Lives {
         let mut lives = Lives::default();
         lives.walk(steps, &mut Vec::new());
+        lives.touch(lasting, &mut Vec::new());
         lives
     }
 
@@ -27,6 +31,10 @@ impl Lives {
                 }
                 Step::Copy { from, to } => self.touch(&[*from, *to], touched),
                 Step::Require(_) => {}
+                Step::Bind(bind) => {
+                    self.binds.push(self.now);
+                    self.touch(&Vec::from_iter(bind.buffers()), touched)
+                }
                 Step::Case { selector, branches } => {
                     self.touch(&[*selector], touched);
                     branches.iter().for_each(|branch| self.walk(branch, touched));

@@ -35,14 +35,28 @@ pub fn allocate(
 ) -> Result<hal::Program> {
     let (state, state_bytes) = state_layout(flow, Paging::of(machine));
     let module = Module { flow, kernels, wirings, machine, state };
-    let entry_lives: Vec<Lives> = flow.entries.iter().map(|steps| Lives::of(steps)).collect();
+    let entry_lives: Vec<Lives> = flow
+        .entries
+        .iter()
+        .map(|steps| Lives::of(steps, &Vec::from_iter(late_outputs(flow, steps).into_values())))
+        .collect();
     let entry = |((steps, lives), function): ((&Vec<Step>, &Lives), &tensor::Function)| {
         let extents = function.body.results.iter().flat_map(|&result| &function.ty(result).shape);
-        module.template(steps, lives, &Vec::from_iter(extents.copied().filter(|extent| extent.is_open())), &[])
+        let mut template =
+            module.template(steps, lives, &Vec::from_iter(extents.copied().filter(|extent| extent.is_open())), &[]);
+        // Nothing writes an output that is always empty.
+        for (place, (number, _)) in
+            (0..).zip(&function.signature.outputs).filter(|(_, port)| port.is_late()).enumerate()
+        {
+            if !late_outputs(flow, steps).contains_key(&number) {
+                template.late.insert(place, table_slot(0, 0));
+            }
+        }
+        template
     };
     let entries: Vec<Template> = flow.entries.iter().zip(&entry_lives).zip(&source.functions).map(entry).collect();
 
-    let lives = Lives::of(&flow.initializer);
+    let lives = Lives::of(&flow.initializer, &[]);
     let mut releases = vec![Vec::new(); flow.initializer.len()];
     for (id, &(_, last)) in &lives.spans {
         if let Place::Constant(number) = flow.buffers[id.index()].place
@@ -65,7 +79,7 @@ pub fn allocate(
         let pools = arenas.chain(kernels.iter().map(|kernel| kernel.scratch_bytes)).chain([state_bytes]);
         check_addressable(machine, "working memory", pools.max().unwrap_or(0))?;
     }
-    let initializer = initializer.instantiate(&Signature::default(), &[])?.function;
+    let initializer = initializer.instantiate(&Signature::default(), &[], &[])?.function;
     Ok(hal::Program { kernels, state_bytes, initializer, entries })
 }
 
@@ -84,9 +98,16 @@ fn called(steps: &[Step]) -> Vec<(usize, Renaming)> {
         Step::Call { dispatch, renaming, .. } => vec![(*dispatch as usize, renaming.clone())],
         Step::While { test, body, .. } => [called(test), called(body)].concat(),
         Step::Case { branches, .. } => branches.iter().flat_map(|branch| called(branch)).collect(),
-        Step::Copy { .. } | Step::Require(_) => Vec::new(),
+        Step::Copy { .. } | Step::Require(_) | Step::Bind(_) => Vec::new(),
     };
     steps.iter().flat_map(within).collect()
+}
+
+/// The buffers of the late outputs that the steps write, by their numbers.
+fn late_outputs(flow: &flow::Program, steps: &[Step]) -> BTreeMap<u32, BufferId> {
+    let numbered =
+        |id: BufferId| if let Place::Late(number) = flow.buffers[id.index()].place { Some((number, id)) } else { None };
+    Lives::of(steps, &[]).spans.into_keys().filter_map(numbered).collect()
 }
 
 fn sizes_of(kernel: &Kernel, renaming: &Renaming) -> Vec<Size> {
@@ -119,17 +140,28 @@ impl Module<'_> {
         let commands =
             Vec::from_iter((start > 0).then(|| Command::Write { to: table_slot(0, table.len()), values: table }));
         let turns = if self.machine.shader().is_some() { count_turns(self.flow, steps) } else { BTreeMap::new() };
-        let mut writer =
-            Writer { module: self, formulas, offsets, tables, turns, commands, temporaries, ends: vec![temporaries] };
+        let mut writer = Writer {
+            module: self,
+            lives,
+            binds: 0,
+            formulas,
+            offsets,
+            tables,
+            turns,
+            commands,
+            temporaries,
+            ends: vec![temporaries],
+        };
 
         let mut requirements = Vec::new();
         for (position, step) in steps.iter().enumerate() {
             match step {
-                Step::Require(requirement) => requirements.push(requirement.clone()),
+                Step::Require(requirement) if writer.binds == 0 => requirements.push(requirement.clone()),
                 _ => writer.step(step),
             }
             writer.commands.extend(after.get(position).into_iter().flatten().cloned());
         }
+        let late = late_outputs(self.flow, steps).into_values().map(|id| writer.slot(id)).collect();
         let Writer { mut formulas, commands, ends, .. } = writer;
 
         let bundles = used.iter().flat_map(|(number, renaming)| {
@@ -173,6 +205,7 @@ impl Module<'_> {
             formulas: formulas.finish(),
             checks,
             results,
+            late,
             arena_bytes,
             scratch_bytes,
             commands,
@@ -184,6 +217,9 @@ impl Module<'_> {
 /// Writes one function's commands.
 struct Writer<'a> {
     module: &'a Module<'a>,
+    lives: &'a Lives,
+    /// How many binds it has written.
+    binds: usize,
     formulas: Formulas,
     /// Of the temporaries.
     offsets: BTreeMap<BufferId, Quantity>,
@@ -204,7 +240,7 @@ impl Writer<'_> {
             Place::Input(number) => (Pool::Input(number), Quantity(0)),
             Place::Output(number) => (Pool::Output(number), Quantity(0)),
             Place::Constant(number) => (Pool::Constant(number), Quantity(0)),
-            Place::Temporary => (Pool::Arena, self.offsets[&id]),
+            Place::Temporary | Place::Late(_) => (Pool::Arena, self.offsets[&id]),
             Place::State => (Pool::State, self.module.state[&id].into()),
         };
         Slot { pool, offset, bytes: self.formulas.size(buffer.array.bytes()) }
@@ -234,6 +270,7 @@ impl Writer<'_> {
                 self.commands.extend(copies(slots, 0, Paging::of(self.module.machine), &mut self.formulas));
             }
             Step::Require(requirement) => self.commands.push(Command::Require(self.formulas.check(requirement))),
+            Step::Bind(bind) => self.bind(bind),
             Step::While { test, flag, body } => {
                 let start = self.here();
                 self.steps(test);
@@ -255,6 +292,20 @@ impl Writer<'_> {
                 exits.into_iter().for_each(|exit| self.commands[exit] = end.clone());
             }
         }
+    }
+
+    /// New sizes may shift whatever lies in the arena and is in use both before and after.
+    fn bind(&mut self, flow::Bind { symbols, from, moves }: &flow::Bind) {
+        let (now, mut slots) =
+            (self.lives.binds[self.binds], Vec::from_iter(moves.iter().map(|pair| pair.map(|id| self.slot(id)))));
+        for (&id, &(first, last)) in &self.lives.spans {
+            if first < now && now < last && self.offsets.get(&id).is_some_and(|offset| offset.fixed().is_none()) {
+                slots.push([self.slot(id); 2]);
+            }
+        }
+        let from = from.map(|id| self.slot(id));
+        self.commands.push(Command::Bind { symbols: symbols.clone(), from, moves: slots });
+        self.binds += 1;
     }
 
     fn call(&mut self, number: u32, parts: &[flow::Part], origins: &[Location], renaming: &Renaming) {

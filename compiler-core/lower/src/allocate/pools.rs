@@ -43,7 +43,7 @@ impl Paging {
 
     /// The same in a call: the start and the padded end. An open buffer is no larger than a page.
     pub fn place(self, mut offset: Quantity, bytes: Size, formulas: &mut Formulas) -> (Quantity, Quantity) {
-        let padded = if self.page_bytes == u64::MAX && bytes.is_open() { bytes } else { bytes.max(1) };
+        let padded = if self.page_bytes == u64::MAX && bytes.is_open() { bytes.max(0) } else { bytes.max(1) };
         let padded = padded.next_multiple_of(self.alignment);
         if self.page_bytes != u64::MAX {
             let reach = formulas.size(if padded.is_open() { padded - 1 } else { padded.min(self.page_bytes) - 1 });
@@ -78,8 +78,7 @@ pub fn arena_layout(
     let bytes = |id: BufferId| flow.buffers[id.index()].array.bytes();
     // If all is fixed, the nearest neighbours say as much as all the others.
     let reach = if lives.spans.keys().any(|&id| bytes(id).is_open()) { usize::MAX } else { 1 };
-    let mut temporaries: Vec<_> =
-        lives.spans.iter().filter(|(id, _)| flow.buffers[id.index()].place == Place::Temporary).collect();
+    let mut temporaries: Vec<_> = lives.spans.iter().filter(|(id, _)| flow.buffers[id.index()].is_in_arena()).collect();
     temporaries.order_by(|&(_, span)| span);
     // What lies at each typical offset, with its end and its last moment.
     let mut live: BTreeMap<u64, (BufferId, u64, usize)> = BTreeMap::new();

@@ -8,7 +8,7 @@ mod plan;
 mod roles;
 
 use body::Body;
-use davit_ir::flow::{BufferId, Contraction, Expr, Fold, Kind, Panels, Place};
+use davit_ir::flow::{Bind, BufferId, Contraction, Expr, Fold, Kind, Panels, Place};
 use davit_ir::index::{Index, axes, delinearize, linearize};
 use davit_ir::scalar::{Comparison, Lambda, Scalar, ScalarOp};
 use davit_ir::tensor::{Block, Node, Op, Padding, Program, Value};
@@ -106,11 +106,11 @@ impl<'a> Former<'a> {
             let buffer = self.graph.add_buffer(function.ty(param).clone(), Place::Input(number), self.block);
             self.bind(param, buffer);
         }
-        self.require(&function.body);
-        self.nodes(&function.body);
+        self.nodes(&function.body, true);
         let mut aliased = Vec::new();
         for (&result, number) in function.body.results.iter().zip(0..) {
-            let output = self.graph.add_buffer(function.ty(result).clone(), Place::Output(number), self.block);
+            let place = if function.signature.outputs[number as usize].is_late() { Place::Late } else { Place::Output };
+            let output = self.graph.add_buffer(function.ty(result).clone(), place(number), self.block);
             let Some(&(input, _)) = function.signature.aliases.iter().find(|alias| alias.1 == number) else {
                 self.write(result, output);
                 continue;
@@ -122,22 +122,27 @@ impl<'a> Former<'a> {
         self.write_together(&aliased);
     }
 
-    fn require(&mut self, block: &Block) {
-        self.graph.requirements.insert(self.block, self.plan.function.requirements(block));
-    }
-
-    fn nodes(&mut self, block: &Block) {
+    /// A block that `checks` has its requirements among its items. Those of any other are the next outer one's.
+    fn nodes(&mut self, block: &Block, checks: bool) {
         let own = self.block;
-        for node in block.nodes.iter().filter(|node| node.results.iter().any(|&value| self.plan.is_used(value))) {
-            let early = node.op.blocks().is_empty() && self.plan.is_early(node.results[0]);
-            (self.block, self.location) = (if early { INITIALIZER } else { own }, node.location);
-            self.node(node);
+        let mut waiting = if checks { self.plan.function.requirements(block) } else { Vec::new() };
+        for done in 0..=block.nodes.len() {
+            let due = waiting.extract_if(.., |(due, _)| *due == done);
+            self.graph.blocks[own].extend(due.map(|(_, requirement)| Item::Require(requirement)));
+            if let Some(node) = block.nodes.get(done).filter(|node| self.plan.is_needed(node)) {
+                let early = node
+                    .results
+                    .first()
+                    .is_some_and(|&result| node.op.blocks().is_empty() && self.plan.is_early(result));
+                (self.block, self.location) = (if early { INITIALIZER } else { own }, node.location);
+                self.node(node);
+            }
         }
         (self.block, self.location) = (own, Location::default());
     }
 
     fn node(&mut self, node: &Node) {
-        let (result, operands) = (node.results[0], &node.operands[..]);
+        let (result, operands) = (node.results.first().copied().unwrap_or(Value(0)), &node.operands[..]);
         match &node.op {
             Op::Constant(id) => self.bind(result, BufferId(id.0)),
             Op::Splat { .. } | Op::Iota { .. } | Op::Elementwise(_) | Op::View { .. } => {
@@ -168,6 +173,7 @@ impl<'a> Former<'a> {
             Op::Scatter { map, combiner } => self.scatter(node, map, combiner),
             Op::While { condition, body } => self.repeat(node, condition, body),
             Op::Case { branches } => self.case(node, branches),
+            Op::Bind { symbols, .. } => self.bind_sizes(node, symbols),
         }
     }
 
@@ -315,10 +321,10 @@ impl<'a> Former<'a> {
     }
 
     /// Forms a nested block, and ends it with `finish`.
-    fn nested(&mut self, block: &Block, finish: impl FnOnce(&mut Self)) -> BlockId {
+    fn nested(&mut self, block: &Block, checks: bool, finish: impl FnOnce(&mut Self)) -> BlockId {
         let (outer, inner) = (self.block, self.graph.add_block());
         self.block = inner;
-        self.nodes(block);
+        self.nodes(block, checks);
         finish(self);
         self.block = outer;
         inner
@@ -328,6 +334,18 @@ impl<'a> Former<'a> {
         let id = self.plain(like, false);
         self.graph.buffer_mut(id).steers = true;
         id
+    }
+
+    fn bind_sizes(&mut self, node: &Node, symbols: &[u32]) {
+        let before: Vec<BufferId> = node.operands.iter().map(|&value| self.steering(value)).collect();
+        node.operands.iter().zip(&before).for_each(|(&value, &buffer)| self.write(value, buffer));
+        let mut bind = Bind { symbols: symbols.to_vec(), from: before.first().copied(), moves: Vec::new() };
+        for (&result, &from) in node.results.iter().zip(before.iter().skip(1)) {
+            let to = self.steering(result);
+            self.bind(result, to);
+            bind.moves.push([from, to]);
+        }
+        self.graph.blocks[self.block].push(Item::Bind(bind));
     }
 
     fn repeat(&mut self, node: &Node, condition: &Block, body: &Block) {
@@ -341,9 +359,10 @@ impl<'a> Former<'a> {
             carried.push((body.results[n], buffer));
         }
         let flag = self.steering(condition.results[0]);
-        let test = self.nested(condition, |former| former.write(condition.results[0], flag));
-        let body = self.nested(body, |former| former.write_together(&carried));
-        self.graph.bodies.insert(body);
+        let binds = node.op.binds();
+        let test = self.nested(condition, binds, |former| former.write(condition.results[0], flag));
+        let body = self.nested(body, binds, |former| former.write_together(&carried));
+        self.graph.bodies.extend((!binds).then_some(body));
         self.graph.blocks[self.block].push(Item::While { test, flag, body, serial: false });
     }
 
@@ -352,8 +371,7 @@ impl<'a> Former<'a> {
         self.write(node.operands[0], selector);
         let buffers: Vec<BufferId> = node.results.iter().map(|&value| self.plain(value, false)).collect();
         let branches = branches.iter().map(|branch| {
-            self.nested(branch, |former| {
-                former.require(branch);
+            self.nested(branch, true, |former| {
                 branch.results.iter().zip(&buffers).for_each(|(&value, &to)| former.write(value, to))
             })
         });

@@ -75,7 +75,9 @@ impl<'a> Plan<'a> {
         let mut plan =
             Plan { function, facts: (0..function.types.len() as u32).map(blank).collect(), sizes: Vec::new() };
         plan.forward(&function.body);
-        function.body.walk(&mut |node| plan.facts[node.results[0].index()].adjusts = plan.adjusts(node));
+        function.body.walk(&mut |node| {
+            node.results.iter().take(1).for_each(|result| plan.facts[result.index()].adjusts = plan.adjusts(node))
+        });
         plan.backward(&function.body, 0);
         plan
     }
@@ -107,6 +109,10 @@ impl<'a> Plan<'a> {
 
     pub fn is_used(&self, value: Value) -> bool {
         self.facts(value).demand != Demand::None
+    }
+
+    pub fn is_needed(&self, node: &Node) -> bool {
+        node.results.iter().any(|&value| self.is_used(value)) || node.op.binds()
     }
 
     pub fn roles<'n>(&self, node: &'n Node) -> Option<Roles> {
@@ -153,7 +159,7 @@ impl<'a> Plan<'a> {
             let read = node.operands.iter().try_fold(0u64, |sum, &x| Some(sum.saturating_add(self.facts(x).early?)));
             let made = node.results.first().map_or(0, |&value| self.elements(value));
             let early = read.filter(|_| !self.is_open(node)).and_then(|read| match node.op {
-                Op::While { .. } | Op::Case { .. } => None,
+                Op::While { .. } | Op::Case { .. } | Op::Bind { .. } => None,
                 Op::Constant(_) => Some(made),
                 Op::Splat { .. } | Op::Iota { .. } => Some(0),
                 Op::View { .. } if node.operands.len() == 1 => Some(read.min(made)),
@@ -229,8 +235,10 @@ impl<'a> Plan<'a> {
         let results: Vec<Value> = (0..block.results.len()).filter(changed).map(|n| block.results[n]).collect();
         self.want_written(&results, nesting, false);
         for node in block.nodes.iter().rev() {
-            if node.results.iter().any(|&value| self.is_used(value)) {
-                self.node(node, nesting);
+            match node.op {
+                Op::Bind { .. } => self.want_written(&node.operands, nesting, false),
+                _ if self.is_needed(node) => self.node(node, nesting),
+                _ => {}
             }
         }
     }
@@ -239,7 +247,7 @@ impl<'a> Plan<'a> {
         let (result, operands) = (node.results[0], &node.operands[..]);
         let early = node.op.blocks().is_empty() && self.is_early(result);
         match &node.op {
-            Op::Splat { .. } | Op::Iota { .. } | Op::Constant(_) => {}
+            Op::Splat { .. } | Op::Iota { .. } | Op::Constant(_) | Op::Bind { .. } => {}
             Op::View { .. } | Op::Elementwise(_) => self.inlinable(node, nesting),
             Op::Pad(_) => {
                 self.want_written(&operands[..1], nesting, early);

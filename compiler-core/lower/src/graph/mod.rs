@@ -6,9 +6,9 @@ mod print;
 mod table;
 mod verify;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use davit_ir::flow::{Access, Array, BufferId, Contraction, Expr, ExprId, Kind, Memory, Place, Stage, Store};
+use davit_ir::flow::{Access, Array, Bind, BufferId, Contraction, Expr, ExprId, Kind, Memory, Place, Stage, Store};
 use davit_ir::index::{Index, Name, axes, linearize};
 use davit_ir::scalar::Scalar;
 use davit_ir::size::Symbol;
@@ -22,12 +22,11 @@ pub struct Graph {
     /// A stage that stores nothing has been removed.
     pub stages: Table<StageId, Work>,
     pub blocks: Table<BlockId, Vec<Item>>,
-    /// What each entry point and each branch needs of the shapes.
-    pub requirements: BTreeMap<BlockId, Vec<Requirement>>,
+
     pub entries: Vec<BlockId>,
     /// Those of every entry point.
     pub symbols: BTreeSet<Symbol>,
-    /// The blocks that are the bodies of loops.
+    /// The blocks that are the bodies of loops, and have the same sizes in every turn.
     pub bodies: BTreeSet<BlockId>,
 }
 
@@ -71,6 +70,9 @@ pub enum Item {
         selector: BufferId,
         branches: Vec<BlockId>,
     },
+    Require(Requirement),
+    /// No stage may move above it. The buffers that it names all steer.
+    Bind(Bind),
 }
 
 impl Item {
@@ -78,15 +80,15 @@ impl Item {
         match self {
             Item::Stage(id) => std::slice::from_ref(id),
             Item::Group(members) => members,
-            Item::While { .. } | Item::Case { .. } => &[],
+            _ => &[],
         }
     }
 
     pub fn blocks(&self) -> Vec<BlockId> {
         match self {
-            Item::Stage(_) | Item::Group(_) => Vec::new(),
             Item::While { test, body, .. } => vec![*test, *body],
             Item::Case { branches, .. } => branches.clone(),
+            _ => Vec::new(),
         }
     }
 }
@@ -155,9 +157,8 @@ impl Buffer {
 
 impl Graph {
     pub fn new() -> Graph {
-        let (buffers, requirements, entries, symbols, bodies) = Default::default();
-        let mut graph =
-            Graph { buffers, stages: Table::new(), blocks: Table::new(), requirements, entries, symbols, bodies };
+        let (buffers, entries, symbols, bodies) = Default::default();
+        let mut graph = Graph { buffers, stages: Table::new(), blocks: Table::new(), entries, symbols, bodies };
         graph.add_block();
         graph
     }
@@ -287,7 +288,7 @@ impl Graph {
         let items = &self.blocks[block];
         items
             .iter()
-            .all(|item| item.blocks().is_empty())
+            .all(|item| !item.stages().is_empty())
             .then(|| items.iter().flat_map(Item::stages).copied().collect())
     }
 
@@ -341,6 +342,9 @@ impl Graph {
     pub fn touches(&self, item: &Item, visit: &mut impl FnMut(BufferId)) {
         if let Item::While { flag: steering, .. } | Item::Case { selector: steering, .. } = item {
             visit(*steering);
+        }
+        if let Item::Bind(bind) = item {
+            bind.buffers().for_each(&mut *visit);
         }
         item.stages().iter().flat_map(|&id| self.stage(id).accesses()).map(buffer_of).for_each(&mut *visit);
         item.blocks().into_iter().flat_map(|block| &self.blocks[block]).for_each(|inner| self.touches(inner, visit));

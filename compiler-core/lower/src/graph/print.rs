@@ -23,14 +23,12 @@ impl Display for Graph {
 impl Graph {
     fn print_block(&self, f: &mut Formatter, head: &str, block: BlockId) -> Result {
         writeln!(f, "{head} {block} {{")?;
-        self.requirements
-            .get(&block)
-            .into_iter()
-            .flatten()
-            .try_for_each(|requirement| writeln!(f, "  {requirement}"))?;
+
         for item in &self.blocks[block] {
             match item {
                 &Item::Stage(id) => self.print_stage(f, id)?,
+                Item::Require(requirement) => writeln!(f, "  {requirement}")?,
+                Item::Bind(bind) => writeln!(f, "  {bind}")?,
                 Item::Group(members) => {
                     writeln!(f, "  group {}", list(members))?;
                     members.iter().try_for_each(|&id| self.print_stage(f, id))?;

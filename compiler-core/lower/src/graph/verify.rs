@@ -11,7 +11,7 @@ use davit_ir::flow::{BufferId, Place, verify_stage};
 use davit_ir::index::Index;
 use davit_ir::{Result, ensure};
 
-use super::{BlockId, Graph, INITIALIZER, StageId, buffer_of};
+use super::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
 
 #[derive(Default)]
 struct Seen {
@@ -43,6 +43,9 @@ impl Graph {
             item.stages()
                 .iter()
                 .try_for_each(|&id| self.verify_work(id, block, seen).map_err(|error| error.within(id)))?;
+            if let Item::Bind(bind) = item {
+                seen.written.extend(bind.moves.iter().map(|[_, to]| to));
+            }
             item.blocks().into_iter().try_for_each(|inner| self.verify_block(inner, seen))?;
         }
         seen.open.pop();

@@ -60,7 +60,7 @@ fn origin(flow: &Program, wanted: &dyn Fn(usize) -> bool) -> Location {
         for step in block {
             match step {
                 Step::Call { dispatch, origins, .. } if wanted(*dispatch as usize) => found.extend(origins),
-                Step::Call { .. } | Step::Copy { .. } | Step::Require(_) => {}
+                Step::Call { .. } | Step::Copy { .. } | Step::Require(_) | Step::Bind(_) => {}
                 Step::While { test, body, .. } => blocks.extend([&test[..], body]),
                 Step::Case { branches, .. } => blocks.extend(branches.iter().map(Vec::as_slice)),
             }

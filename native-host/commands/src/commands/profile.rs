@@ -14,7 +14,7 @@ use super::milliseconds;
 use crate::compiler::{StartCore, survey};
 use crate::output;
 
-/// A dispatch or a copy.
+/// A dispatch, a copy or a bind.
 #[derive(Serialize)]
 pub struct Dispatch {
     /// Its number in `--emit hal`.
@@ -62,6 +62,7 @@ pub fn dispatches(
                 (Some(*kernel), found.name.clone(), tiles.or(found.tiles).unwrap_or(0), &origins[..])
             }
             Command::Copy { .. } => (None, "copy".into(), 1, &[][..]),
+            Command::Bind { .. } => (None, "bind".into(), 1, &[][..]),
             _ => return None,
         };
         let ops = origins.iter().filter(|origin| origin.is_known()).map(source_op).collect();
@@ -89,10 +90,10 @@ pub fn table(dispatches: &[Dispatch]) -> String {
     };
     let heading = |title| format!("{:>10} {:>6} {:>6} {:>7} {:>6}  {title}\n", "ms", "%", "runs", "tiles", "kernel");
     let mut text = heading("by dispatch");
-    let mut kernels: BTreeMap<Option<u32>, (f64, f64, &Dispatch)> = BTreeMap::new();
+    let mut kernels: BTreeMap<(Option<u32>, &str), (f64, f64, &Dispatch)> = BTreeMap::new();
     for dispatch in dispatches {
         text += &row(dispatch.ms, dispatch.runs, dispatch);
-        let sums = kernels.entry(dispatch.kernel).or_insert((0.0, 0.0, dispatch));
+        let sums = kernels.entry((dispatch.kernel, &dispatch.name)).or_insert((0.0, 0.0, dispatch));
         (sums.0, sums.1) = (sums.0 + dispatch.ms, sums.1 + dispatch.runs);
     }
     if kernels.len() < dispatches.len() {

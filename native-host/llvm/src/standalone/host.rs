@@ -203,6 +203,7 @@ impl<'ctx> Body<'_, 'ctx> {
                 }
                 Command::Require(check) => self.go_on_if(self.numbers.holds(check)?, Some(Refusal::Misfit))?,
                 Command::Fail(_) => self.go_on_if(context.bool_type().const_zero(), Some(Refusal::Misfit))?,
+                Command::Bind { .. } => unreachable!("an object has no sizes from data"),
                 Command::Jump(target) => next = *target as usize,
                 Command::Release(_) => {}
             }

@@ -105,6 +105,11 @@ impl Standalone<'_> {
 
 /// The most scratch and arena of any call. The bounds must also keep every number in range, since no call checks that.
 fn most_bytes(entry: &Template, signature: &Signature) -> Result<[u64; 2]> {
+    if entry.commands.iter().any(|command| matches!(command, Command::Bind { .. })) {
+        let message =
+            "an object has a fixed workspace and no runtime, so the model cannot have random ops or sizes from data";
+        return Err(Diagnostic::unsupported(message).help("compile a .dvm, and run it with the C library"));
+    }
     let unbounded = signature.inputs.iter().flat_map(|port| &port.ty.shape).filter_map(|extent| match extent {
         Extent::Open(open) if open.max == MAX_OPEN => Some(&open.name),
         _ => None,

@@ -34,6 +34,7 @@ impl<'a, 'ctx> Numbers<'a, 'ctx> {
         let binary = |op, x, y| self.apply(op, [self.get(x), self.get(y)]);
         let value = match formula {
             Formula::Extent(input, axis) => builder.build_int_cast_sign_flag(extent(input, axis), wide, false, "")?,
+            Formula::Bound(_) => unreachable!("an object has no sizes from data"),
             Formula::Add(x, y) => binary(Add, x, y)?,
             Formula::Sub(x, y) => binary(Sub, x, y)?,
             Formula::Mul(x, y) => binary(Mul, x, y)?,

@@ -16,7 +16,7 @@ use davit_ir::hal::{self, ALIGNMENT, Slot};
 pub use features::{host_features, obstacle};
 use library::Library;
 
-use crate::driver::grow;
+use crate::driver::{grow, larger};
 use crate::vm::{self, Device};
 use crate::{Arguments, Buffer, Bytes, Driver, Helpers, Input, Job, Needs, Output, ensure_available};
 
@@ -106,7 +106,7 @@ impl Driver for CpuDriver {
         grow(&mut self.scratch, has[1], needed[1], Buffer::zeroed)
     }
 
-    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
+    fn run(&mut self, Job { kernels, function, inputs, outputs, course, .. }: Job) -> Result<()> {
         self.threads.revive()?;
         let mut larger = None;
         let arena = match function.arena_bytes {
@@ -125,7 +125,7 @@ impl Driver for CpuDriver {
             kernels,
             function,
             &mut Call { driver: self, inputs, outputs: &outputs, arena, state, scratch_stride },
-            profile,
+            course,
         )
     }
 
@@ -208,6 +208,23 @@ impl Device for Call<'_> {
         // SAFETY: the slot has as many bytes as `into`, which is the VM's own memory.
         unsafe { ptr::copy_nonoverlapping(self.address(slot).0, into.as_mut_ptr(), into.len()) };
         Ok(())
+    }
+
+    fn restore(&mut self, to: Slot, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the slot lies in the arena, and has as many bytes as the VM's own memory.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.address(to).0, bytes.len()) };
+        Ok(())
+    }
+
+    fn resize(&mut self, hal::Call { function, .. }: &hal::Call) -> Result<()> {
+        let (stride, CpuDriver { arena, scratch, thread_count, .. }) =
+            (self.driver.scratch_stride(function), &mut *self.driver);
+        if let Some(mut new) = larger(arena.len() as u64, function.arena_bytes, Buffer::zeroed)? {
+            new[..arena.len()].copy_from_slice(arena);
+            *arena = new;
+        }
+        (self.arena, self.scratch_stride) = (arena.as_mut_ptr(), stride as usize);
+        grow(scratch, scratch.len() as u64, stride.saturating_mul(*thread_count), Buffer::zeroed)
     }
 
     fn release(&mut self, constant: u32) {

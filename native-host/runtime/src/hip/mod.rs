@@ -12,7 +12,7 @@ use davit_ir::hal::{self, Command, Pool, Slot};
 use davit_ir::text::list;
 use davit_ir::{Diagnostic, Port, Result, Signature};
 
-use crate::driver::grow;
+use crate::driver::{grow, larger};
 use crate::vm::{self, Device};
 use crate::{Arguments, Bytes, Driver, Input, Instance, Job, Module, Needs, Output, Resident};
 
@@ -103,8 +103,8 @@ impl HipDriver {
     }
 }
 
-impl Driver for HipDriver {
-    fn reserve(&mut self, Job { kernels, function, inputs, outputs, .. }: &Job) -> Result<()> {
+impl HipDriver {
+    fn check_launches(&self, kernels: &[hal::Kernel], function: &hal::Function) -> Result<()> {
         for command in &function.commands {
             if let Command::Dispatch { kernel, tiles, .. } = *command {
                 let ((name, threads), tiles) =
@@ -117,6 +117,13 @@ impl Driver for HipDriver {
                 }
             }
         }
+        Ok(())
+    }
+}
+
+impl Driver for HipDriver {
+    fn reserve(&mut self, Job { kernels, function, inputs, outputs, .. }: &Job) -> Result<()> {
+        self.check_launches(kernels, function)?;
         let hip = self.hip;
         hip.choose(self.ordinal)?;
         let sources = inputs.iter().map(|input| if let Input::Host(bytes) = input { bytes.len() } else { 0 });
@@ -127,7 +134,7 @@ impl Driver for HipDriver {
         all.try_for_each(|(memory, needed)| grow(memory, memory.bytes, needed, |bytes| Memory::new(hip, bytes)))
     }
 
-    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
+    fn run(&mut self, Job { kernels, function, inputs, outputs, course, .. }: Job) -> Result<()> {
         let hip = self.hip;
         hip.choose(self.ordinal)?;
         let larger = (function.arena_bytes > self.arena.bytes).then(|| Memory::new(hip, function.arena_bytes));
@@ -148,14 +155,15 @@ impl Driver for HipDriver {
         let arena = larger.as_ref().unwrap_or(&self.arena).start;
         let mut call = Call {
             driver: self,
+            kernels,
             arena,
             inputs: &sources,
             outputs: &results,
-            timed: profile.is_some(),
+            timed: course.profile.is_some(),
             released: Vec::new(),
         };
         // Whatever was queued must end before its memory can go, even if a later step failed.
-        vm::execute(kernels, function, &mut call, profile).and(hip.wait())?;
+        vm::execute(kernels, function, &mut call, course).and(hip.wait())?;
         call.released.into_iter().chain(larger).try_for_each(Memory::free)?;
         let mut wanted = outputs.iter_mut().zip(results).filter_map(|(output, from)| Some((from, output.on_host()?)));
         wanted.try_for_each(|(from, to)| hip.download(from, to))
@@ -192,12 +200,13 @@ impl Resident for Tensor {
 /// The driver during one call. The function is verified, so every slot lies within its pool.
 struct Call<'a> {
     driver: &'a mut HipDriver,
+    kernels: &'a [hal::Kernel],
     arena: Address,
     inputs: &'a [Address],
     outputs: &'a [Address],
     /// Whether each command must end before the next is queued, for its time to be its own.
     timed: bool,
-    /// Constants to free when the kernels that read them have ended.
+    /// Constants and arenas to free when the kernels that read them have ended.
     released: Vec<Memory>,
 }
 
@@ -248,6 +257,21 @@ impl Device for Call<'_> {
 
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()> {
         self.driver.hip.download(self.address(slot), into)
+    }
+
+    fn restore(&mut self, to: Slot, bytes: &[u8]) -> Result<()> {
+        self.driver.hip.upload(bytes, self.address(to))
+    }
+
+    fn resize(&mut self, hal::Call { function, .. }: &hal::Call) -> Result<()> {
+        self.driver.check_launches(self.kernels, function)?;
+        let HipDriver { hip, arena, .. } = self.driver;
+        if let Some(new) = larger(arena.bytes, function.arena_bytes, |bytes| Memory::new(hip, bytes))? {
+            hip.copy(arena.start, new.start, arena.bytes)?;
+            self.arena = new.start;
+            self.released.push(std::mem::replace(arena, new));
+        }
+        Ok(())
     }
 
     fn release(&mut self, constant: u32) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_ir::dvm::Variant;
-use davit_ir::hal::{BINDING_ALIGNMENT, Command, Function, LONG_LOOPS, Pool, Slot};
+use davit_ir::hal::{self, BINDING_ALIGNMENT, Command, Function, LONG_LOOPS, Pool, Slot};
 use davit_ir::{Diagnostic, Result};
 
 use super::Gpu;
@@ -14,7 +14,7 @@ use super::limits::{Limits, check_slot, count_bindings};
 use super::memory::{Ferry, Memory, Placer, Span};
 use super::pipelines::Pipelines;
 use super::spirv::Spirv;
-use crate::driver::grow;
+use crate::driver::{grow, larger};
 use crate::{Arguments, Bytes, Driver, Input, Job, Module, Needs, Output, Resident, vm};
 
 /// Constants up to this size share one memory, since a device allows only some thousands.
@@ -53,7 +53,7 @@ enum Constant {
 
 fn uploaded(ferry: &Ferry, bytes: &[u8]) -> Result<Memory> {
     let memory = Memory::on_device(&ferry.device, bytes.len() as u64)?;
-    ferry.upload(bytes, &memory)?;
+    ferry.upload(bytes, &memory, 0)?;
     Ok(memory)
 }
 
@@ -160,15 +160,21 @@ fn places<'a>(function: &Function, inputs: &[Input<'a>], outputs: &'a [Output]) 
     ([sources.collect(), results], placer.end)
 }
 
-impl Driver for VulkanDriver {
-    fn reserve(&mut self, Job { function, loop_turns, inputs, outputs, .. }: &Job) -> Result<()> {
-        if *loop_turns >= LONG_LOOPS && !self.has_long_loops {
+impl VulkanDriver {
+    fn check_limits(&self, function: &Function, loop_turns: u64) -> Result<()> {
+        if loop_turns >= LONG_LOOPS && !self.has_long_loops {
             let message = format!(
                 "a thread's loops would take about {loop_turns} turns, and this GPU cuts them short after {LONG_LOOPS}"
             );
             return Err(Diagnostic::limit(message).help("use `--target cpu`"));
         }
-        function.commands.iter().flat_map(Command::slots).try_for_each(check_slot)?;
+        function.commands.iter().flat_map(Command::slots).try_for_each(check_slot)
+    }
+}
+
+impl Driver for VulkanDriver {
+    fn reserve(&mut self, Job { function, loop_turns, inputs, outputs, .. }: &Job) -> Result<()> {
+        self.check_limits(function, *loop_turns)?;
         let (device, (_, staged)) = (&self.ferry.device, places(function, inputs, outputs));
         let has = [self.staging.bytes, self.ports.bytes, self.arena.bytes];
         grow(&mut self.staging, has[0], staged, |bytes| Memory::on_host(device, bytes))?;
@@ -176,7 +182,7 @@ impl Driver for VulkanDriver {
         grow(&mut self.arena, has[2], function.arena_bytes, |bytes| Memory::on_device(device, bytes))
     }
 
-    fn run(&mut self, Job { kernels, function, inputs, outputs, profile, .. }: Job) -> Result<()> {
+    fn run(&mut self, Job { kernels, function, inputs, outputs, course, .. }: Job) -> Result<()> {
         let (device, ([sources, results], _)) = (self.ferry.device.clone(), places(function, inputs, outputs));
         let result = |number: usize| Input::Donated(number as u32);
         let larger =
@@ -191,10 +197,10 @@ impl Driver for VulkanDriver {
             }
         }
         self.stream.pending.push(Op::Barrier);
-        let timed = profile.is_some();
+        let timed = course.profile.is_some();
         let mut call = Call { driver: self, larger, inputs: &sources, outputs: &results, timed, released: Vec::new() };
         call.queued()?;
-        vm::execute(kernels, function, &mut call, profile)?;
+        vm::execute(kernels, function, &mut call, course)?;
         let staged = |place: &Place| if let Place::Staged(offset) = place { *offset } else { 0 };
         let offsets: Arguments<u64> = results.iter().map(staged).collect();
         for (number, &offset) in offsets.iter().enumerate() {
@@ -227,11 +233,11 @@ impl Resident for Tensor {
     }
 
     fn write(&mut self, from: &[u8]) -> Result<()> {
-        self.ferry.upload(from, &self.memory)
+        self.ferry.upload(from, &self.memory, 0)
     }
 
     fn read(&self, into: &mut [u8]) -> Result<()> {
-        self.ferry.download(&self.memory, into)
+        self.ferry.download(&self.memory, 0, into)
     }
 }
 
@@ -314,10 +320,32 @@ impl vm::Device for Call<'_> {
     }
 
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()> {
+        if slot.bytes > BINDING_ALIGNMENT {
+            self.driver.stream.flush()?;
+            return self.driver.ferry.download(&self.driver.arena, slot.offset, into);
+        }
         let (from, VulkanDriver { stream, staging, .. }) = (self.span(slot)?, &mut *self.driver);
         stream.pending.extend([Op::Copy { from, to: staging.span(0, slot.bytes) }, Op::Barrier]);
         stream.flush()?;
         staging.read(0, into);
+        Ok(())
+    }
+
+    fn restore(&mut self, to: Slot, bytes: &[u8]) -> Result<()> {
+        self.driver.ferry.upload(bytes, &self.driver.arena, to.offset)
+    }
+
+    /// It leaves nothing pending, so the sizes can be staged again.
+    fn resize(&mut self, hal::Call { function, loop_turns, .. }: &hal::Call) -> Result<()> {
+        self.driver.check_limits(function, *loop_turns)?;
+        let VulkanDriver { ferry, stream, arena, .. } = self.driver;
+        let new = larger(arena.bytes, function.arena_bytes, |bytes| Memory::on_device(&ferry.device, bytes))?;
+        if let Some(new) = &new {
+            let pages = arena.spans(0, arena.bytes).zip(new.spans(0, arena.bytes));
+            stream.pending.extend(pages.flat_map(|(from, to)| [Op::Copy { from, to }, Op::Barrier]));
+        }
+        stream.flush()?;
+        new.into_iter().for_each(|new| *arena = new);
         Ok(())
     }
 

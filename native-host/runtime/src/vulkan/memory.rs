@@ -12,7 +12,7 @@ use davit_ir::{Diagnostic, Result};
 use super::batch::{Batch, Op};
 use super::device::{Device, failure};
 
-/// The most that one transfer moves outside a call.
+/// The most that a ferry moves in one transfer.
 const STAGING_BYTES: u64 = 16 << 20;
 
 /// Some bytes of one buffer.
@@ -165,7 +165,7 @@ impl Placer {
     }
 }
 
-/// Moves whole memories to and from the device, outside any call.
+/// Moves bytes to and from the device at once. They start a page, or lie within one.
 pub struct Ferry {
     pub device: Arc<Device>,
     staging: Mutex<Memory>,
@@ -180,17 +180,19 @@ impl Ferry {
         Batch::record(&self.device, &[Op::Copy { from, to }, Op::Barrier])?.run()
     }
 
-    pub fn upload(&self, from: &[u8], to: &Memory) -> Result<()> {
+    pub fn upload(&self, from: &[u8], to: &Memory, start: u64) -> Result<()> {
         let mut staging = self.staging.lock().unwrap_or_else(PoisonError::into_inner);
-        (0..).step_by(STAGING_BYTES as usize).zip(from.chunks(STAGING_BYTES as usize)).try_for_each(|(offset, part)| {
-            staging.write(0, part);
-            self.copy(staging.span(0, part.len() as u64), to.span(offset, part.len() as u64))
-        })
+        (start..).step_by(STAGING_BYTES as usize).zip(from.chunks(STAGING_BYTES as usize)).try_for_each(
+            |(offset, part)| {
+                staging.write(0, part);
+                self.copy(staging.span(0, part.len() as u64), to.span(offset, part.len() as u64))
+            },
+        )
     }
 
-    pub fn download(&self, from: &Memory, into: &mut [u8]) -> Result<()> {
+    pub fn download(&self, from: &Memory, start: u64, into: &mut [u8]) -> Result<()> {
         let mut staging = self.staging.lock().unwrap_or_else(PoisonError::into_inner);
-        for (offset, part) in (0..).step_by(STAGING_BYTES as usize).zip(into.chunks_mut(STAGING_BYTES as usize)) {
+        for (offset, part) in (start..).step_by(STAGING_BYTES as usize).zip(into.chunks_mut(STAGING_BYTES as usize)) {
             self.copy(from.span(offset, part.len() as u64), staging.span(0, part.len() as u64))?;
             staging.read(0, part);
         }

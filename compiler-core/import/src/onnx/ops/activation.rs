@@ -2,19 +2,17 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use davit_ir::scalar::Scalar;
+use davit_ir::Result;
 use davit_ir::scalar::ScalarOp::{Erf, Logistic, Mul, Tanh};
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{Diagnostic, Result};
 
-use super::Rule::{Function, Many, One, Primitive, Wide};
+use super::Rule::{Function, One, Primitive, Wide};
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, float_map, map, widen};
 use crate::decompose::formula::Expr;
 
 pub const OPS: Table = &[
     ("Celu", One(|b, site| tuned(b, site, [("alpha", 1.0)], |x, [a]| x.max(0.0) + ((x / a).expm1() * a).min(0.0)))),
-    ("Dropout", Many(dropout)),
     ("Elu", One(|b, site| tuned(b, site, [("alpha", 1.0)], elu))),
     ("GeGLU", One(|b, site| gated(b, site, gelu))),
     ("Gelu", One(|b, site| gelu(b, site, site.input(0)?))),
@@ -88,16 +86,4 @@ fn gated(b: &mut Builder, site: &Site, activation: fn(&mut Builder, &Site, Value
     let gate = activation(b, site, gate)?;
     let product = apply(b, Mul, &[gate, wide])?;
     b.convert(product, b.dtype(x))
-}
-
-/// Outside training nothing is dropped.
-fn dropout(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
-    site.ignore(&["ratio", "seed"]);
-    let is_zero = |position| site.optional(position).map(|x| b.as_splat(x).is_some_and(|x| x.to_f64() == 0.0));
-    if is_zero(2) == Some(false) && is_zero(1) != Some(true) {
-        return Err(Diagnostic::unsupported("its result is random in training mode, which is not supported"));
-    }
-    let x = site.input(0)?;
-    let kept = if site.opset() < 10 { Scalar::float(b.dtype(x), 1.0) } else { Scalar::bool(true) };
-    Ok(vec![x, b.splat(kept, &b.shape(x))?])
 }

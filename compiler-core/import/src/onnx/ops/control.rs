@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Block, Builder, Op, Value};
+use davit_ir::text::list;
 use davit_ir::types::MAX_ELEMENTS;
 use davit_ir::{DType, Diagnostic, Fault, Result, Size, TensorType, ensure};
 
@@ -11,7 +12,7 @@ use super::Rule::{Items, Many};
 use super::{Site, Table, loops};
 
 use crate::decompose::ordering::SliceLoop;
-use crate::decompose::sizes::conform_all;
+use crate::decompose::sizes::are_local;
 use crate::onnx::inline::Context;
 use crate::onnx::item::Item;
 use crate::onnx::site::axis_in;
@@ -49,15 +50,38 @@ const BRANCHES: &str = "the extents of the branches' results";
 /// Inlines the branch for one value of the condition.
 type Arm<'a> = &'a dyn Fn(&mut Builder, bool) -> Result<Vec<Value>>;
 
-/// An `If` whose condition depends on data. A branch that does not fit its inputs fails the calls that take it.
+/// A branch, and the elements of those of its results that the shapes decide.
+type Trial = (Block, Vec<Option<Vec<Size>>>);
+
+/// Builds a branch. A result takes the `other` branch's type if the two are the same, given this one's requirements.
+fn try_arm(b: &mut Builder, arm: Arm, taken: bool, other: &[TensorType]) -> Result<Trial> {
+    let mut known = Vec::new();
+    let block = b.block(&[], |b, _| {
+        let mut results = arm(b, taken)?;
+        for (x, ty) in results.iter_mut().zip(other) {
+            if b.known_shape(&b.shape(*x)) == b.known_shape(&ty.shape) {
+                *x = b.conform(*x, &ty.shape, BRANCHES)?;
+            }
+        }
+        known.extend(results.iter().map(|&x| b.sizes(x)));
+        Ok(results)
+    })?;
+    Ok((block, known))
+}
+
+fn kinds(b: &Builder, (block, _): &Trial) -> Vec<(DType, usize)> {
+    block.results.iter().map(|&x| (b.dtype(x), b.ty(x).rank())).collect()
+}
+
+/// An `If` whose condition depends on data. If the branches' extents differ, the condition becomes a size. A branch that
+/// does not fit its inputs fails the calls that take it.
 fn branch_on_data(b: &mut Builder, context: &Context, selector: Value, arm: Arm) -> Result<Vec<Value>> {
     let (firm_errors, mut types) = (context.firm_errors.get(), None::<Vec<TensorType>>);
     let mut trials = Vec::new();
     for taken in [false, true] {
-        let own = types.as_deref().unwrap_or_default();
-        let trial = b.block(&[], |b, _| arm(b, taken).and_then(|results| conform_all(b, &results, own, BRANCHES)));
+        let trial = try_arm(b, arm, taken, types.as_deref().unwrap_or_default());
         match &trial {
-            Ok(block) => types = Some(b.types(&block.results)),
+            Ok((block, _)) => types = Some(b.types(&block.results)),
             Err(error) => {
                 let is_misfit = error.fault == Fault::Invalid && context.firm_errors.get() == firm_errors;
                 if !is_misfit || !context.guesses.allows_misfit() {
@@ -67,6 +91,17 @@ fn branch_on_data(b: &mut Builder, context: &Context, selector: Value, arm: Arm)
         }
         trials.push(trial);
     }
+    if let [Ok(no), Ok(yes)] = &trials[..]
+        && b.types(&no.0.results) != b.types(&yes.0.results)
+    {
+        if kinds(b, no) != kinds(b, yes) {
+            let [no, yes] = [no, yes].map(|trial| list(b.types(&trial.0.results)));
+            let message = format!("its branches give ({yes}) and ({no}), and a type or a rank cannot depend on data");
+            return Err(context.firm(Diagnostic::unsupported(message)));
+        }
+        let condition = b.resolve_count(selector, 1)?.min(1);
+        return blend(b, selector, condition, [no.clone(), yes.clone()]);
+    }
     let mut branches = Vec::new();
     for (trial, name) in trials.into_iter().zip(["else", "then"]) {
         branches.push(match (trial, &types) {
@@ -74,7 +109,7 @@ fn branch_on_data(b: &mut Builder, context: &Context, selector: Value, arm: Arm)
                 b.forbid(&format!("{} takes its `{name}` branch, which does not fit: {error}", b.subject));
                 types.iter().map(|ty| b.splat(Scalar::zero(ty.dtype), &ty.shape)).collect()
             })?,
-            (trial, _) => trial?,
+            (trial, _) => trial?.0,
         });
     }
     b.op(Op::Case { branches }, &[selector]).map_err(|error| context.firm(error))
@@ -89,15 +124,8 @@ fn branch_on_size(
     arm: Arm,
     guess: &dyn Fn() -> bool,
 ) -> Result<Vec<Value>> {
-    let trials = [false, true].map(|taken| {
-        let mut known = Vec::new();
-        let block =
-            b.block(&[], |b, _| arm(b, taken).inspect(|results| known.extend(results.iter().map(|&x| b.sizes(x)))));
-        block.map(|block| (block, known))
-    });
-    let kinds = |block: &Block| Vec::from_iter(block.results.iter().map(|&x| (b.dtype(x), b.ty(x).rank())));
-    let taken = match trials {
-        [Ok(no), Ok(yes)] if kinds(&no.0) == kinds(&yes.0) => return blend(b, selector, condition, arm, [no, yes]),
+    let taken = match [false, true].map(|taken| try_arm(b, arm, taken, &[])) {
+        [Ok(no), Ok(yes)] if kinds(b, &no) == kinds(b, &yes) => return blend(b, selector, condition, [no, yes]),
         [Ok(_), Ok(_)] => guess(),
         [Ok(_), Err(error)] if error.fault == Fault::Invalid => false,
         [Err(error), Ok(_)] if error.fault == Fault::Invalid => true,
@@ -111,12 +139,9 @@ fn branch_on_size(
     arm(b, taken)
 }
 
-/// A branch, and the elements of those of its results that the shapes decide.
-type Trial = (Block, Vec<Option<Vec<Size>>>);
-
 /// Joins two branches whose results have the same ranks. Each extent, and each known element, is that of the branch
 /// that the call takes.
-fn blend(b: &mut Builder, selector: Value, condition: Size, arm: Arm, [no, yes]: [Trial; 2]) -> Result<Vec<Value>> {
+fn blend(b: &mut Builder, selector: Value, condition: Size, [no, yes]: [Trial; 2]) -> Result<Vec<Value>> {
     let either =
         |no: &[Size], yes: &[Size]| Vec::from_iter(no.iter().zip(yes).map(|(&no, &yes)| no + condition * (yes - no)));
     let (own, other) = (b.types(&no.0.results), b.types(&yes.0.results));
@@ -126,9 +151,10 @@ fn blend(b: &mut Builder, selector: Value, condition: Size, arm: Arm, [no, yes]:
         let fitted = |b: &mut Builder, (x, shape): (Value, &Vec<Size>)| {
             b.conform(x, &Vec::from_iter(shape.iter().map(|extent| Size::max(*extent, 0))), BRANCHES)
         };
-        for (block, taken) in branches.iter_mut().zip([false, true]) {
-            *block =
-                b.block(&[], |b, _| arm(b, taken)?.into_iter().zip(&shapes).map(|pair| fitted(b, pair)).collect())?;
+        for block in &mut branches {
+            *block = b.amend(std::mem::take(block), &|b, results| {
+                results.iter().copied().zip(&shapes).map(|pair| fitted(b, pair)).collect()
+            })?;
         }
     }
     let mut results = b.op(Op::Case { branches }, &[selector])?;
@@ -167,8 +193,12 @@ pub fn over_slices(b: &mut Builder, inputs: &[Value], state: &[Value], step: Ste
         Ok(results)
     };
     // The stacks must exist before the loop, so a trial finds their types.
+    let before = b.late_symbols();
     let trial = b.block(&params, run)?.results;
     let mut outputs = b.types(&trial[..trial.len() - state.len()]);
+    if are_local(&outputs, before) {
+        return Err(Diagnostic::unsupported("the shape of what it stacks depends on the data of each turn"));
+    }
     outputs.iter_mut().for_each(|ty| ty.shape.insert(0, length));
     let mut results = SliceLoop { inputs, inits: state, outputs: &outputs, axis: 0, reversed: false }.build(b, run)?;
     results.rotate_left(outputs.len());

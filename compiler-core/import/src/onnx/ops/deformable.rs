@@ -7,9 +7,9 @@ use davit_ir::types::volume;
 use davit_ir::{DType, Result, Size, TensorType, ensure, sizes};
 
 use super::Site;
-use super::indexing::last;
 use super::window::described;
 use crate::decompose::arrays::{apply, einsum, expand, map, per_channel, scalar};
+use crate::decompose::indexing::last;
 
 /// Gathers what each tap reads, between pixels and with zeros outside, and multiplies that by the kernel.
 pub fn convolve(b: &mut Builder, site: &Site) -> Result<Value> {

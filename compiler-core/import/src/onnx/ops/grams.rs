@@ -10,11 +10,10 @@ use davit_ir::types::volume;
 use davit_ir::{Diagnostic, Result, ensure, sizes};
 
 use super::Rule::One;
-use super::indexing::put_along;
 use super::ml::{ints, refuse_strings};
 use super::{Site, Table};
 use crate::decompose::arrays::{floats, map};
-use crate::decompose::indexing::take;
+use crate::decompose::indexing::{put_along, take};
 use crate::decompose::lookup::{find, table};
 
 pub const OPS: Table = &[("TfIdfVectorizer", One(vectorize))];

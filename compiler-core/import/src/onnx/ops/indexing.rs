@@ -2,19 +2,19 @@
 //! where ONNX gives no answer, a read takes the nearest element and a write is skipped, unless the request
 //! has them [`checked`].
 
-use davit_ir::index::{Index, axes};
+use davit_ir::index::Index;
 use davit_ir::scalar::Lambda;
 use davit_ir::scalar::ScalarOp::{Add, Max, Min, Mul, Rem};
-use davit_ir::tensor::{Builder, Op, Value};
+use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Result, Size, ensure};
 
 use super::Rule::One;
 use super::bounds::{checked, ends};
 use super::{Site, Table};
 use crate::decompose::arrays::{along, expand, extents, map, positions, rearrange, scalar, widened};
-use crate::decompose::indexing::{Indexing, gather, scatter, take};
+use crate::decompose::indexing::{Indexing, gather, put_along, scatter, take, take_along};
 use crate::extents::fixed;
-use crate::onnx::site::{axis_in, unknown};
+use crate::onnx::site::{TYPICAL_SIZE, axis_in};
 
 pub const OPS: Table = &[
     ("Gather", One(gather_slices)),
@@ -29,7 +29,7 @@ pub const OPS: Table = &[
 ];
 
 /// Counts negative indices from the end. There is one extent, or one for each place along the indices' last axis.
-fn from_start(b: &mut Builder, indices: Value, extents: &[Size]) -> Result<Value> {
+pub fn from_start(b: &mut Builder, indices: Value, extents: &[Size]) -> Result<Value> {
     ensure!(b.dtype(indices).is_integer(), "the indices cannot be {}", b.ty(indices));
     let ends = ends(b, extents)?;
     let dtype = if extents.iter().all(|n| n.is_open() || n.is_below(1u64 << 31)) && b.dtype(indices) == DType::I32 {
@@ -68,28 +68,6 @@ fn gather_slices(b: &mut Builder, site: &Site) -> Result<Value> {
     let slices = slices.collect::<Result<Vec<_>>>()?;
     let joined = b.concat(&slices, axis)?;
     b.reshape(joined, &[&shape[..axis], &b.shape(indices), &shape[axis + 1..]].concat())
-}
-
-/// The greatest index along an axis. Nothing can be read from an empty one.
-pub fn last(extent: Size) -> Size {
-    if extent == 0 { extent } else { extent - 1 }
-}
-
-/// For each index, the element of `x` at the same place but along `axis`.
-pub fn take_along(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
-    let shape = b.shape(indices);
-    ensure!(shape.len() == b.ty(x).rank(), "{} and its indices {} differ in rank", b.ty(x), b.ty(indices));
-    let mut map = axes(&shape);
-    map[axis] = Index::value(0, 0, last(b.ty(x).shape[axis]));
-    b.one(Op::View { map, shape }, &[x, indices])
-}
-
-/// Combines each update into `x` at the same place, but along `axis` at its index.
-pub fn put_along(b: &mut Builder, [x, indices, updates]: [Value; 3], axis: usize, combiner: Lambda) -> Result<Value> {
-    let mut map = axes(&b.shape(updates));
-    ensure!(map.len() == b.ty(x).rank(), "{} and its updates {} differ in rank", b.ty(x), b.ty(updates));
-    map[axis] = Index::value(0, -1, b.ty(x).shape[axis]);
-    b.one(Op::Scatter { map, combiner }, &[x, updates, indices])
 }
 
 fn gather_elements(b: &mut Builder, site: &Site) -> Result<Value> {
@@ -194,7 +172,7 @@ fn update_cache(b: &mut Builder, site: &Site) -> Result<Value> {
 fn one_hot(b: &mut Builder, site: &Site) -> Result<Value> {
     let [indices, depth, values] = site.first()?;
     let depth = b.reshape(depth, &[]).and_then(|depth| b.convert(depth, DType::I64))?;
-    let (depth, mut shape) = (b.sizes(depth).ok_or_else(|| unknown(b, depth, 1))?[0].max(0), b.shape(indices));
+    let (depth, mut shape) = (b.resolve(depth, TYPICAL_SIZE)?[0].max(0), b.shape(indices));
     let axis = site.axis(-1, shape.len() + 1)?;
     shape.insert(axis, Size::ONE);
     let indices = b.convert(indices, DType::I64)?;

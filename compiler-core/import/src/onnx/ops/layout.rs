@@ -1,13 +1,14 @@
 //! Ops that move elements to places that the shapes decide.
 
 use davit_ir::scalar::ScalarOp::Rem;
-use davit_ir::size::MAX_OPEN;
+
 use davit_ir::tensor::{Builder, Padding, Value};
 use davit_ir::text::list;
 use davit_ir::types::MAX_ELEMENTS;
 use davit_ir::{DType, Result, Size, TensorType, ensure, sizes};
 
 use super::Rule::{Many, One};
+use super::slice::slice;
 use super::{Site, Table};
 use crate::decompose::arrays::{extents, map, positions, rearrange, scalar};
 use crate::decompose::indexing::take;
@@ -35,42 +36,6 @@ fn transpose(b: &mut Builder, site: &Site) -> Result<Value> {
     let x = site.input(0)?;
     let rank = b.ty(x).rank();
     b.transpose(x, &site.ints("perm").map_or(Ok((0..rank).rev().collect()), |order| axes_in(order, rank))?)
-}
-
-/// How much of `start..end` lies in `0..extent`, in the form that is most likely to simplify.
-fn overlap([start, end]: [Size; 2], extent: Size) -> Size {
-    match end.min(extent) {
-        end if start.is_nonnegative() => (end - start).max(0),
-        end => (end - start).min(end).max(0),
-    }
-}
-
-fn slice(b: &mut Builder, site: &Site) -> Result<Value> {
-    let mut x = site.input(0)?;
-    let (starts, ends) = (site.required_open_list(b, 1, "starts")?, site.required_open_list(b, 2, "ends")?);
-    let axes = site.list(b, 3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = site.list(b, 4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
-    let fits = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0);
-    ensure!(fits, "each axis needs a start, an end, and a step that is not zero");
-    for (n, axis) in axes_in(&axes, b.ty(x).rank())?.into_iter().enumerate() {
-        let extent = b.known(b.ty(x).shape[axis]);
-        let longest = extent.as_int().unwrap_or(MAX_OPEN as i64);
-        let [start, end] = [starts[n], ends[n]].map(|at| match at {
-            Size::Fixed(at) if at >= longest => extent,
-            Size::Fixed(at) if at < -longest => -Size::ONE,
-            _ => at + extent * at.one_if_at_most(-1),
-        });
-        let step = steps[n].clamp(-longest - 1, longest + 1);
-        let (start, distance) = match step {
-            // From beyond the end nothing is read.
-            1.. => (start.max(0), overlap([start, end], extent)),
-            _ => (start.max(0).min(extent - 1), overlap([end + 1, start.max(0) + 1], extent)),
-        };
-        let count = distance.div_ceil(step.abs());
-
-        x = rearrange(b, x, axis, count, &|position| position * step + start)?;
-    }
-    Ok(x)
 }
 
 fn split(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {

@@ -5,10 +5,9 @@ use davit_ir::tensor::{Builder, Value};
 use davit_ir::{DType, Result, Size, ensure};
 
 use super::Rule::{Many, One, Wide};
-use super::indexing::take_along;
 use super::{Site, Table};
 use crate::decompose::arrays::{fold, map, softmax, widen};
-use crate::decompose::indexing::take;
+use crate::decompose::indexing::{take, take_along};
 
 pub const OPS: Table = &[
     ("NegativeLogLikelihoodLoss", One(|b, site| likelihood(b, site, site.input(0)?))),

@@ -19,14 +19,17 @@ mod packing;
 mod preview;
 mod product;
 mod quantization;
+mod random;
 mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
 mod sampling;
+mod selection;
 mod sequences;
 mod shape;
 mod signal;
+mod slice;
 mod turns;
 mod window;
 
@@ -55,12 +58,13 @@ pub enum Rule {
 
 type Table = &'static [(&'static str, Rule)];
 
-const FAMILIES: [(&str, Table); 24] = [
+const FAMILIES: [(&str, Table); 26] = [
     ("Arithmetic and logic", elementwise::OPS),
     ("Activations", activation::OPS),
     ("Shapes and constants", shape::OPS),
     ("Rearranging", layout::OPS),
     ("Indexing", indexing::OPS),
+    ("Selection", selection::OPS),
     ("Reductions", reduction::OPS),
     ("Products", product::OPS),
     ("Convolution and pooling", window::OPS),
@@ -74,6 +78,7 @@ const FAMILIES: [(&str, Table); 24] = [
     ("Regions", regions::OPS),
     ("Signals", signal::OPS),
     ("Losses", loss::OPS),
+    ("Random numbers", random::OPS),
     ("Control flow", control::OPS),
     ("Sequences and optionals", sequences::OPS),
     ("Text", grams::OPS),

@@ -66,7 +66,8 @@ fn pack(b: &mut Builder, site: &Site) -> Result<Value> {
 fn unpack(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, groups) = (site.input(0)?, Groups::of(site)?);
     let (shape, word) = (b.shape(x), word_bits(b.dtype(x))?);
-    let (axis, codes) = (site.axis(-1, shape.len())?, as_extent(b, site.open_number(b, 1, "count")?)?);
+    let (axis, codes) =
+        (site.axis(-1, shape.len())?, site.open_number(b, 1, "count").and_then(|count| as_extent(b, count))?);
     check_size(&[codes])?;
     let count = codes.div_ceil(groups.digits);
     b.require_equal(

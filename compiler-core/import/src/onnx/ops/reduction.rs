@@ -10,7 +10,7 @@ use super::Rule::{Many, One, Wide};
 use super::layout::axes_or_all;
 use super::{Site, Table};
 use crate::decompose::arrays::{self, fold, map, positions, squeeze, start, widen};
-use crate::decompose::bits::total_order_key;
+use crate::decompose::bits::value_order_key;
 use crate::decompose::formula::Expr;
 use crate::decompose::ordering::{along_last, scan_in_blocks, top_k_by};
 use crate::onnx::site::{as_extent, axis_in};
@@ -181,11 +181,7 @@ fn top_k(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     let axis = site.axis(-1, b.ty(x).rank())?;
     ensure!(!k.is_below(0), "there are no {k} largest elements");
     let k = as_extent(b, k)?;
-    let mut keys = x;
-    if b.dtype(x).is_float() {
-        // Adding zero makes the two zeros one.
-        keys = map(b, [x], |[x]| total_order_key((x + 0.0).unless(x.is_nan(), f64::NAN)))?;
-    }
+    let mut keys = map(b, [x], |[x]| value_order_key(x))?;
     let descending = site.int("largest", 1) != 0;
     if !descending {
         keys = b.apply(ScalarOp::Not, &[keys])?;

@@ -6,11 +6,10 @@ use davit_ir::tensor::{Builder, Op, Value, check_size};
 use davit_ir::{DType, Result, Size, ensure, sizes};
 
 use super::Rule::One;
-use super::indexing::last;
 use super::{Site, Table};
 use crate::decompose::arrays::{along, apply, expand, extents, fold, map, positions, start, widen};
 use crate::decompose::elementary::{exact_quotient, round_away};
-use crate::decompose::indexing::take;
+use crate::decompose::indexing::{last, take};
 use crate::decompose::loops::counted;
 use crate::onnx::site::missing;
 

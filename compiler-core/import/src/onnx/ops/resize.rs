@@ -12,7 +12,7 @@ use davit_ir::{Diagnostic, Result, Size, ensure, sizes};
 use super::Rule::One;
 use super::layout::axes_or_all;
 use super::{Site, Table};
-use crate::decompose::arrays::{along, apply, fold, map, positions, repeat, scalar, squeeze};
+use crate::decompose::arrays::{along, apply, element, fold, map, positions, repeat, scalar, squeeze};
 use crate::decompose::elementary::{cubic_weight, exact_quotient};
 use crate::decompose::formula::Expr;
 use crate::decompose::indexing::take;
@@ -59,8 +59,9 @@ struct Stretch {
     axis: usize,
     from: Size,
     to: Size,
-    /// None if it differs from call to call, and is then `to / from`.
+    /// None if it differs from call to call. It is then the `computed` f32, or else `to / from`.
     scale: Option<f32>,
+    computed: Option<Value>,
     /// The part that `tf_crop_and_resize` takes, as fractions.
     region: [f64; 2],
 }
@@ -85,11 +86,10 @@ impl Method {
     fn sources(&self, b: &mut Builder, stretch: &Stretch, dtype: DType) -> Result<Value> {
         let Stretch { region: [start, end], .. } = *stretch;
         let [from, to] = [b.size(stretch.from, dtype)?, b.size(stretch.to, dtype)?];
-        let scale = match stretch.scale {
-            Some(scale) => scalar(b, dtype, scale.into())?,
-            None => {
-                map(b, [to, from], |[to, from]| exact_quotient(to.convert(F32), from.convert(F32)).0.convert(dtype))?
-            }
+        let scale = match (stretch.scale, stretch.computed) {
+            (Some(scale), _) => scalar(b, dtype, scale.into())?,
+            (_, Some(scale)) => b.convert(scale, dtype)?,
+            _ => map(b, [to, from], |[to, from]| exact_quotient(to.convert(F32), from.convert(F32)).0.convert(dtype))?,
         };
         let operands = [positions(b, &sizes![stretch.to, 1], 0)?, from, to, scale];
         map(b, operands, |[position, from, to, scale]| {
@@ -110,7 +110,7 @@ impl Method {
                 _ => centre - 0.5,
             };
             // An axis that keeps its extent is left alone.
-            if stretch.scale.is_none() && stretch.region == [0.0, 1.0] {
+            if stretch.scale.is_none() && stretch.computed.is_none() && stretch.region == [0.0, 1.0] {
                 source.unless(to.eq(from), position)
             } else {
                 source
@@ -205,7 +205,7 @@ fn is_outside<'a>(place: Expr<'a>, extent: Expr<'a>) -> Expr<'a> {
 
 /// The extent that a scale gives: their product in f32, rounded down.
 ///
-/// For an open extent that must be a formula, so the scale must stand for a simple fraction. If it lies so little below
+/// For an open extent that is a formula if the scale stands for a simple fraction. If it lies so little below
 /// that as to round back up in any product, the two give the same until the extent has nearly all of an f32's digits.
 fn scaled(b: &mut Builder, from: Size, scale: f32) -> Result<Size> {
     if let Some(from) = from.fixed() {
@@ -215,12 +215,18 @@ fn scaled(b: &mut Builder, from: Size, scale: f32) -> Result<Size> {
     let stands_for =
         |ratio: f64| ratio as f32 == scale && f64::from(scale) >= ratio * (1.0 - 0.25 * f64::from(f32::EPSILON));
     let Some((over, under)) = (1..=MAX_DENOMINATOR).map(fraction).find(|(over, under)| stands_for(over / under)) else {
-        return Err(refusal(format!("the scale {scale} gives the extent {from} no formula"), &[from]));
+        return scalar(b, F32, scale.into()).and_then(|scale| computed_extent(b, from, scale, 0.0));
     };
     if f64::from(scale) * under != over {
         b.require_at_most(from * over as u64, 1 << 22, "the extent is too large for its scale")?;
     }
     Ok(from * over as u64 / under as u64)
+}
+
+/// The same as a size from data, with `nudge` added before it is rounded down.
+fn computed_extent(b: &mut Builder, from: Size, scale: Value, nudge: f64) -> Result<Size> {
+    let extent = map(b, [scale], |[scale]| (scale * from + nudge).convert(I64))?;
+    b.resolve(extent, from.typical()).and_then(|extent| as_extent(b, extent[0]))
 }
 
 /// `to / from` in f32, if that is the same in every call.
@@ -230,40 +236,56 @@ fn ratio(to: Size, from: Size) -> Option<f32> {
 }
 
 fn stretches(b: &mut Builder, site: &Site, shape: &[Size], is_cropped: bool) -> Result<Vec<Stretch>> {
-    let numbers = |position| -> Result<Vec<f64>> {
-        Ok(site.known(b, position)?.into_iter().flatten().map(Scalar::to_f64).collect())
-    };
     let axes = axes_or_all(site.ints("axes"), shape.len())?;
-    let region = if is_cropped { numbers(1)? } else { Vec::new() };
-    let (mut scales, sizes) =
-        (numbers(if site.opset() < 11 { 1 } else { 2 })?, site.open_list(b, 3, "sizes")?.unwrap_or_default());
-    scales.extend(site.floats("scales").unwrap_or_default());
+    let region =
+        Vec::from_iter((if is_cropped { site.known(b, 1)? } else { None }).into_iter().flatten().map(Scalar::to_f64));
+    let (position, mut scales) = (if site.opset() < 11 { 1 } else { 2 }, Vec::new());
+    let known =
+        site.known(b, position).ok().flatten().map(|known| Vec::from_iter(known.into_iter().map(Scalar::to_f64)));
+    match (known.as_deref().or(site.floats("scales")), site.optional(position)) {
+        (Some(known), _) => {
+            known.iter().try_for_each(|&scale| scalar(b, F32, scale).map(|scale| scales.push(scale)))?
+        }
+        (_, Some(list)) => {
+            let list = b.conform(list, &[axes.len().into()], "each axis needs a scale")?;
+            (0..axes.len()).try_for_each(|n| {
+                element(b, list, n).and_then(|scale| b.convert(scale, F32)).map(|scale| scales.push(scale))
+            })?;
+        }
+        _ => {}
+    }
+    let sizes = site.open_list(b, 3, "sizes")?.unwrap_or_default();
     let fits = scales.len().min(sizes.len()) == 0 && scales.len() + sizes.len() == axes.len();
     ensure!(fits && [0, 2 * axes.len()].contains(&region.len()), "each of {} axes needs a scale or a size", axes.len());
-    let policy = site.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
-    let mut ratios = Vec::new();
+    let (policy, mut common) =
+        (site.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?, None);
     for (&size, &axis) in sizes.iter().zip(&axes).filter(|_| policy != "stretch") {
-        ratios
-            .push(fixed(size.max(0), "a size")? as f32 / fixed(shape[axis], "an extent whose aspect is kept")? as f32);
+        let pair = [b.size(size.max(0), F32)?, b.size(shape[axis], F32)?];
+        let ratio = map(b, pair, |[to, from]| exact_quotient(to, from).0)?;
+        common =
+            Some(map(
+                b,
+                [common.unwrap_or(ratio), ratio],
+                |[x, y]| if policy == "not_larger" { x.min(y) } else { x.max(y) },
+            )?);
     }
-    let common = ratios.into_iter().reduce(if policy == "not_larger" { f32::min } else { f32::max });
     let stretch = |(n, &axis): (usize, &usize)| {
-        let from = shape[axis];
-        let scale = scales.get(n).map(|&scale| scale as f32).or(common).or_else(|| ratio(sizes[n], from));
-        let wanted = || sizes.get(n).map_or_else(|| format!("{} times that", scales[n]), Size::to_string);
+        let (from, computed) = (shape[axis], scales.get(n).copied().or(common));
+        let scale = computed.map_or_else(|| ratio(sizes[n], from), |scale| Some(b.as_splat(scale)?.to_f64() as f32));
+        let wanted = || sizes.get(n).map_or_else(|| format!("{} times that", scale.unwrap_or(0.0)), Size::to_string);
         ensure!(
             scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()),
             "axis {axis} of extent {from} cannot become {}",
             wanted()
         );
-        let to = match (scales.get(n), common) {
-            (Some(1.0), _) => from,
-            (Some(&scale), _) => scaled(b, from, scale as f32)?,
-            (None, Some(scale)) => ((scale * fixed(from, "an extent")? as f32).round() as u64).into(),
-            (None, None) => as_extent(b, sizes[n])?,
+        let to = match (computed, scale) {
+            (None, _) => as_extent(b, sizes[n])?,
+            (_, Some(1.0)) => from,
+            (_, Some(scale)) if common.is_none() => scaled(b, from, scale)?,
+            (Some(scale), _) => computed_extent(b, from, scale, if common.is_some() { 0.5 } else { 0.0 })?,
         };
         let region = if region.is_empty() { [0.0, 1.0] } else { [region[n], region[axes.len() + n]] };
-        Ok(Stretch { axis, from, to, scale, region })
+        Ok(Stretch { axis, from, to, scale, computed, region })
     };
     axes.iter().enumerate().map(stretch).collect()
 }

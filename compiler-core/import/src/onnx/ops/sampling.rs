@@ -7,11 +7,11 @@ use davit_ir::text::list;
 use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
 
 use super::Rule::One;
-use super::indexing::last;
 use super::{Site, Table};
 use crate::decompose::arrays::{apply, einsum, expand, map, scalar, widen};
 use crate::decompose::elementary::cubic_weight;
 use crate::decompose::formula::Expr;
+use crate::decompose::indexing::last;
 
 pub const OPS: Table = &[("AffineGrid", One(affine_grid)), ("GridSample", One(grid_sample))];
 

@@ -2,13 +2,17 @@
 
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::{DType, Result, Size, ensure};
+use davit_ir::{DType, Diagnostic, Result, Size, ensure};
 
 use super::Rule::Items;
 use super::control::over_slices;
 use super::layout::parts;
 use super::{Site, Table, delegate};
-use crate::onnx::item::{Item, short_length};
+use crate::decompose::arrays::{self, positions};
+use crate::decompose::indexing::take;
+use crate::decompose::selection::set_positions;
+use crate::onnx::item::{Item, require_even, short_length};
+use crate::onnx::site::TYPICAL_SIZE;
 
 pub const OPS: Table = &[
     ("ConcatFromSequence", Items(|b, site| tensor(concat(b, site)))),
@@ -54,8 +58,15 @@ fn at(b: &mut Builder, site: &Site) -> Result<Value> {
     {
         return Ok(xs[place(position, xs.len(), xs.len())?]);
     }
-    let inputs = vec![Some(sequence.stack(b)?), Some(position)];
-    Ok(delegate(b, "Gather", &Site::new(site.scope, inputs, Vec::new(), 1))?[0])
+    let gather = |b: &mut Builder, x| {
+        Ok::<_, Diagnostic>(
+            delegate(b, "Gather", &Site::new(site.scope, vec![Some(x), Some(position)], Vec::new(), 1))?[0],
+        )
+    };
+    let Item::Ragged([padded, extents]) = sequence else { return sequence.stack(b).and_then(|stack| gather(b, stack)) };
+    let (x, extents) = (gather(b, padded)?, gather(b, extents)?);
+    let ranges = Vec::from_iter(b.resolve(extents, TYPICAL_SIZE)?.into_iter().map(|extent| (Size::ZERO, extent, 1)));
+    b.slice(x, &ranges)
 }
 
 fn insert(b: &mut Builder, site: &Site) -> Result<Item> {
@@ -83,17 +94,22 @@ fn split(b: &mut Builder, site: &Site) -> Result<Item> {
     let (mut shape, keeps_axis) = (b.shape(x), site.int("keepdims", 1) != 0);
     let axis = site.axis(0, shape.len())?;
     let extent = b.known(shape[axis]);
+    let is_listed = site.optional(1).is_some_and(|split| b.ty(split).rank() > 0);
+    let is_unit = site.optional(1).and_then(|split| b.as_splat(split)).is_some_and(|width| width.to_int() == 1);
+    if is_listed && is_unit {
+        b.require_equal(b.ty(site.input(1)?).elements(), extent, "the sum of the parts, and the extent")?;
+    }
     let sizes = match site.optional(1) {
-        Some(split) if b.ty(split).rank() > 0 => site.shape(b, 1, "split")?,
+        Some(_) if is_listed && !is_unit => site.shape(b, 1, "split")?,
         given => {
-            let width = given.map_or(Ok(Size::ONE), |_| site.open_number(b, 1, "split"))?;
+            let width = given.filter(|_| !is_unit).map_or(Ok(Size::ONE), |_| site.open_number(b, 1, "split"))?;
             b.require_at_most(1, width, "the extent of a part")?;
             if width == 1 {
                 let others = Vec::from_iter((0..shape.len()).filter(|&other| other != axis));
                 let stack = b.move_last(x, &others)?;
                 let length = std::mem::replace(&mut shape[axis], Size::ONE);
                 shape.insert(0, length);
-                return if keeps_axis { b.reshape(stack, &shape) } else { Ok(stack) }.map(Item::Stack);
+                return if keeps_axis || is_listed { b.reshape(stack, &shape) } else { Ok(stack) }.map(Item::Stack);
             }
             (0..short_length(extent.div_ceil(width))?).map(|part| width.min(extent - width * part)).collect()
         }
@@ -107,7 +123,8 @@ fn concat(b: &mut Builder, site: &Site) -> Result<Value> {
         ensure!(!xs.is_empty(), "the sequence is empty");
         return b.concat(xs, site.axis(0, b.ty(xs[0]).rank())?);
     }
-    let stack = sequence.stack(b)?;
+    let ragged = if let (&Item::Ragged(pair), false) = (&sequence, adds_axis) { Some(pair) } else { None };
+    let stack = ragged.map_or_else(|| sequence.stack(b), |[padded, _]| Ok(padded))?;
     let rank = b.ty(stack).rank();
     let axis = site.axis(0, rank - usize::from(!adds_axis))?;
     let joined = b.transpose(stack, &Vec::from_iter((1..=axis).chain([0]).chain(axis + 1..rank)))?;
@@ -116,7 +133,13 @@ fn concat(b: &mut Builder, site: &Site) -> Result<Value> {
         let length = shape.remove(axis);
         shape[axis] *= length;
     }
-    b.reshape(joined, &shape)
+    let joined = b.reshape(joined, &shape)?;
+    let Some(pair) = ragged else { return Ok(joined) };
+    require_even(b, pair, Some(axis))?;
+    let operands = [positions(b, &[b.ty(stack).shape[axis + 1]], 0)?, b.slice_axis(pair[1], 1, axis, axis + 1)?];
+    let real =
+        arrays::map(b, operands, |[place, extent]| place.lt(extent)).and_then(|flags| set_positions(b, flags))?;
+    take(b, joined, real, axis, 0)
 }
 
 /// Stacks take a loop, and lists take a copy of the body for each position.

@@ -6,13 +6,14 @@ use davit_ir::scalar::ScalarOp::Ceil;
 use davit_ir::tensor::{Builder, Value, check_size};
 use davit_ir::text::list;
 use davit_ir::types::volume;
-use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
+use davit_ir::{DType, Result, Size, TensorType, ensure};
 
 use super::Rule::{Items, One};
 use super::{Site, Table};
 use crate::decompose::arrays::{self, extents, floats, integers, joint_shape, map, positions};
+use crate::decompose::sizes::require_all;
 use crate::extents::refusal;
-use crate::onnx::site::{as_extent, axes_in, axis_in, missing, unknown};
+use crate::onnx::site::{TYPICAL_SIZE, as_extent, axes_in, axis_in, missing};
 
 pub const OPS: Table = &[
     ("Constant", One(constant)),
@@ -73,34 +74,49 @@ fn flatten(b: &mut Builder, site: &Site) -> Result<Value> {
 fn range(b: &mut Builder, site: &Site) -> Result<Value> {
     site.ignore(&["stash_type"]);
     let (inputs, dtype) = (site.first::<3>()?, b.dtype(site.input(0)?));
-    let step = site.known(b, 2)?.unwrap_or_default().first().map(|step| step.convert(dtype));
     let is_single = inputs.iter().all(|&x| b.ty(x).elements() == 1);
-    let Some(step) = step.filter(|step| is_single && step.to_f64() != 0.0) else {
-        return Err(Diagnostic::invalid("it needs a start, a limit, and a step that is not zero"));
-    };
-    let [start, limit] = [0, 1].map(|n| b.reshape(inputs[n], &[]).and_then(|x| b.convert(x, dtype)));
-    let (mut start, limit, wide) = (start?, limit?, dtype.accumulator());
-    let count = if dtype.is_float() {
-        let count = map(b, [start, limit], |[start, limit]| {
-            ((limit.convert(DType::F64) - start.convert(DType::F64)) / step.to_f64()).unary(Ceil).convert(DType::I64)
-        })?;
-        b.sizes(count).ok_or_else(|| unknown(b, count, usize::from(b.elements(start).is_some())))?[0].max(0)
-    } else {
-        let (first, end) = (site.open_number(b, 0, "start")?, site.open_number(b, 1, "limit")?);
-        start = b.size(first, dtype)?;
-        ((end - first) * step.to_int().signum()).max(0).div_ceil(step.to_int().abs())
+    ensure!(
+        is_single && b.as_splat(inputs[2]).is_none_or(|step| step.to_f64() != 0.0),
+        "it needs a start, a limit, and a step that is not zero"
+    );
+    let [start, limit, step] = inputs.map(|x| b.reshape(x, &[]).and_then(|x| b.convert(x, dtype)));
+    let (inputs @ [start, limit, step], wide) = ([start?, limit?, step?], dtype.accumulator());
+    let moves = map(b, [step], |[step]| step.ne(0))?;
+    require_all(b, moves, "the step is zero")?;
+    let count = match (b.sizes(start), b.as_splat(step).map(Scalar::to_int)) {
+        (Some(first), Some(step)) => {
+            ((b.resolve(limit, TYPICAL_SIZE)?[0] - first[0]) * step.signum()).max(0).div_ceil(step.abs())
+        }
+        _ => {
+            let count = |b: &mut Builder, wide| {
+                map(b, inputs, |inputs| {
+                    let [start, limit, step] = inputs.map(|x| x.convert(wide));
+                    match dtype.is_float() {
+                        true => ((limit - start) / step).unary(Ceil).convert(DType::I64),
+                        false => (limit - start + step - step.max(-1).min(1)) / step,
+                    }
+                })
+            };
+            // Some devices lack f64, which is needed only to follow the sizes exactly.
+            let exact = count(b, if dtype.is_float() { DType::F64 } else { DType::I64 })?;
+            let count = if dtype.is_float() && b.sizes(exact).is_none() { count(b, wide)? } else { exact };
+            b.resolve(count, TYPICAL_SIZE)?[0].max(0)
+        }
     };
     check_size(&[count])?;
     let steps = b.iota(TensorType::new(wide, &[count]), 0)?;
-    let (start, step) = (b.convert(start, wide)?, b.splat(step.convert(wide), &[])?);
+    let (start, step) = (b.convert(start, wide)?, b.convert(step, wide)?);
     map(b, [steps, start, step], |[steps, start, step]| (steps * step + start).convert(dtype))
 }
 
-/// An extent of 0 copies the input's, and one of -1 takes what is left. An open extent stands for itself, even
-/// in a call in which it is 0.
+/// An extent of 0 copies the input's, and one of -1 takes what is left. An extent of some other tensor stands for itself,
+/// even in a call in which it is 0.
 fn reshape(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, wanted, copies) = (site.input(0)?, site.required_open_list(b, 1, "shape")?, !site.flag("allowzero"));
     let (ty, mut shape) = (b.ty(x).clone(), Vec::new());
+    if wanted.iter().any(|extent| extent.is_late() && !extent.is_nonnegative()) {
+        return reshape_by_data(b, x, &wanted, copies);
+    }
     let free = wanted.iter().position(|&extent| extent == -1);
     for (axis, &extent) in wanted.iter().enumerate() {
         shape.extend(match extent {
@@ -117,6 +133,28 @@ fn reshape(b: &mut Builder, site: &Site) -> Result<Value> {
         let common = all.gcd(rest);
         shape[axis] = all / common / (rest / common);
     }
+    b.reshape(x, &shape)
+}
+
+/// Here only a call can tell which extents are 0 or -1.
+fn reshape_by_data(b: &mut Builder, x: Value, wanted: &[Size], copies: bool) -> Result<Value> {
+    let (ty, mut given) = (b.ty(x).clone(), Vec::new());
+    for (axis, &extent) in wanted.iter().enumerate() {
+        b.require_at_most(-1, extent, "an extent is negative")?;
+        let copied =
+            ty.shape.get(axis).filter(|_| copies).map_or(Size::ZERO, |&own| own * extent.abs().one_if_at_most(0));
+        given.push(extent.abs() + copied);
+    }
+    let left = ty.elements() / volume(&given);
+    let mut shape =
+        Vec::from_iter(wanted.iter().zip(given).map(|(extent, given)| given + extent.one_if_at_most(-1) * (left - 1)));
+    // Such formulas would weigh on all that follows, so they get symbols of their own.
+    let (mut symbols, mut extents) = (Vec::new(), Vec::new());
+    for extent in shape.iter_mut().filter(|extent| extent.is_late()) {
+        symbols.push(b.late_symbol(0, extent.typical()));
+        extents.push(std::mem::replace(extent, symbols[symbols.len() - 1]));
+    }
+    b.size_list(&extents, DType::I64).and_then(|extents| b.bind(&symbols, extents, &[]))?;
     b.reshape(x, &shape)
 }
 

@@ -74,6 +74,8 @@ fn dft(b: &mut Builder, site: &Site) -> Result<Value> {
 
 fn short_time(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, step, weights) = (site.input(0)?, site.number(b, 1, "frame_step")?, site.optional(2));
+    // ONNX Runtime takes a real signal without its last axis too.
+    let x = if let Ok([batch, samples]) = extents(b, x) { b.reshape(x, &sizes![batch, samples, 1])? } else { x };
     let [batch, samples, parts] = extents(b, x)?;
     let length = match weights {
         Some(weights) => fixed(extents::<1>(b, weights)?[0], "the length of a frame")?,

@@ -9,12 +9,12 @@ use davit_ir::types::volume;
 use davit_ir::{DType, Result, Size, ensure, sizes};
 
 use super::Rule::{Many, One, Wide};
-use super::indexing::put_along;
 use super::quantization::{dequantized, scaled_convolution};
 use super::reduction::{linear_positions, norm, norm_by, winning_place};
 use super::{Site, Table, deformable};
 use crate::decompose::arrays::{apply, extents, float_map, fold, mean, per_channel, scalar, start, widen};
 use crate::decompose::contraction::{Convolution, Layout, convolution};
+use crate::decompose::indexing::put_along;
 use crate::decompose::window::{Slide, reduce_window, windows};
 use crate::extents::fixed;
 use crate::onnx::site::{as_extents, missing};

@@ -49,7 +49,7 @@ pub fn provide_workspace(program: &mut Program, gpu: &Gpu) {
                         program.buffers.push(Buffer { array: renaming.array(array), place: Place::Temporary });
                     }
                 }
-                Step::Copy { .. } | Step::Require(_) => {}
+                Step::Copy { .. } | Step::Require(_) | Step::Bind(_) => {}
                 Step::While { test, body, .. } => blocks.extend([test, body]),
                 Step::Case { branches, .. } => blocks.extend(branches),
             }
