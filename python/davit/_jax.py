@@ -3,7 +3,8 @@
 import inspect
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -34,26 +35,27 @@ def _empty(port: Port) -> Array:
     return np.ndarray(shape, port.dtype, memory, -memory.__array_interface__["data"][0] % ALIGNMENT)
 
 
-def _give(memory: Array, may_return: bool) -> Any:
-    if not may_return:
-        return jax.device_put(memory, may_alias=True)
+def _give(memories: Sequence[Array], may_return: Iterable[int]) -> list[Any]:
+    """Makes JAX's arrays of these, and notes those that a later call may be given back."""
     # A view holds the last array in its chain of bases. The buffer between these two ends that chain at the loan.
-    loan = np.frombuffer(memory.reshape(-1).view(np.uint8).data, np.uint8)
-    result = jax.device_put(loan.view(memory.dtype).reshape(memory.shape), may_alias=True)
-    _results[id(result)] = memory, weakref.ref(loan)
-    weakref.finalize(result, _results.pop, id(result), None)
-    return result
+    loans = {n: np.frombuffer(memories[n].reshape(-1).view(np.uint8).data, np.uint8) for n in may_return}
+    lent = [loans[n].view(x.dtype).reshape(x.shape) if n in loans else x for n, x in enumerate(memories)]
+    results: list[Any] = jax.device_put(lent, may_alias=True)
+    for n, loan in loans.items():
+        _results[id(results[n])] = memories[n], weakref.ref(loan)
+        weakref.finalize(results[n], _results.pop, id(results[n]), None)
+    return results
 
 
-def _take_back(array: Any) -> tuple[Array, bool] | None:
-    """Deletes an earlier result. Gives its memory, and whether no view of it or pending work of JAX's is left."""
-    memory, loan = _results.pop(id(array), (None, None))
-    if memory is None or loan is None or array.is_deleted():
-        return None
-    array.delete()
-    # JAX lets go of Python's objects only when it is next asked to take one.
-    jax.device_put(np.False_)
-    return memory, loan() is None
+def _take_back(arrays: Mapping[int, Any]) -> dict[int, tuple[Array, bool]]:
+    """Deletes earlier results. Gives the memory of each, and whether no view of it or pending work of JAX's is left."""
+    taken = {n: _results.pop(id(array)) for n, array in arrays.items()}
+    for array in arrays.values():
+        array.delete()
+    if taken:
+        # JAX lets go of Python's objects only when it is next asked to take one.
+        jax.device_put(np.False_)
+    return {n: (memory, loan() is None) for n, (memory, loan) in taken.items()}
 
 
 class _Compiled:
@@ -72,19 +74,18 @@ class _Compiled:
         self.structure = lowered.out_tree
 
     def __call__(self, leaves: list[Any]) -> Any:
-        version, inputs, out = self.version, list(leaves), dict[int, Array]()
-        # Only what is not donated is read now, since a view would keep an array from being given up.
-        returning = [n for n in self.donated if id(leaves[n]) in _results and sum(x is leaves[n] for x in leaves) == 1]
+        version, inputs, out, uses = self.version, list(leaves), dict[int, Array](), Counter(map(id, leaves))
+        earlier = {n: leaves[n] for n in self.donated if id(leaves[n]) in _results}
+        returning = {n: x for n, x in earlier.items() if uses[id(x)] == 1 and not x.is_deleted()}
         for n, (leaf, port) in enumerate(zip(leaves, version.inputs, strict=True)):
             if n not in returning:
                 inputs[n] = np.asarray(jax.random.key_data(leaf) if n in self.keys_in else leaf, port.dtype)
-        for n in returning:
-            inputs[n], is_free = _take_back(leaves[n]) or (np.asarray(leaves[n]), False)
+        for n, (memory, is_free) in _take_back(returning).items():
+            inputs[n] = memory
             if is_free and n in version.aliases:
-                out[version.aliases[n]] = inputs[n]
+                out[version.aliases[n]] = memory
         places = [out[n] if n in out else _empty(port) for n, port in enumerate(version.outputs)]
-        aliased = set(version.aliases.values())
-        results = [_give(memory, n in aliased) for n, memory in enumerate(version.run(inputs, places))]
+        results = _give(version.run(inputs, places), version.aliases.values())
         for n in self.donated:
             if isinstance(leaves[n], jax.Array) and not leaves[n].is_deleted():
                 leaves[n].delete()
@@ -110,15 +111,9 @@ class Jitted:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         numbers = sorted(n % len(args) for n in self.numbers if -len(args) <= n < len(args))
-        static = [
-            *((n, args[n]) for n in numbers),
-            *((name, kwargs[name]) for name in sorted(self.names & kwargs.keys())),
-        ]
-        dynamic = (
-            [x for n, x in enumerate(args) if n not in numbers],
-            {k: x for k, x in kwargs.items() if k not in self.names},
-        )
-        leaves, structure = jax.tree.flatten(dynamic)
+        static = [(n, args[n]) for n in numbers] + [(name, kwargs[name]) for name in sorted(self.names & kwargs.keys())]
+        positional = [x for n, x in enumerate(args) if n not in numbers]
+        leaves, structure = jax.tree.flatten((positional, {k: x for k, x in kwargs.items() if k not in self.names}))
         key = structure, tuple(map(jax.typeof, leaves)), tuple((place, type(x), x) for place, x in static)
         if (compiled := self.compiled.get(key)) is None:
             compiled = self.compiled[key] = _Compiled(self.traceable.trace(*args, **kwargs), self.target, self.threads)

@@ -260,9 +260,10 @@ def test_one_line_puts_it_in_place_for_a_library():
         import sys, davit.onnxruntime; sys.modules["onnxruntime"] = davit.onnxruntime
         from onnxruntime import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+        from onnxruntime.quantization import QuantType
         try:
             InferenceSession({pair()!r}).run(None, dict(x=[1], y=[1]))
         except InvalidArgument as error:
-            print(isinstance(error, davit.Error))
+            print(isinstance(error, davit.Error), QuantType.QInt8)
     """
-    assert python(script) == "True\n"
+    assert python(script) == "True QInt8\n"

@@ -7,6 +7,7 @@ mod call;
 mod compile;
 mod device;
 mod error;
+mod footprint;
 mod module;
 
 use std::ffi::OsString;
@@ -28,6 +29,8 @@ fn locate(path: PathBuf) {
 
 #[pymodule]
 fn _native(native: &Bound<PyModule>) -> PyResult<()> {
+    // LLVM's constructors have just run.
+    footprint::shrink();
     native.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     native.add_class::<call::Entry>()?;
     native.add_class::<device::DeviceArray>()?;

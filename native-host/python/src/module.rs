@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::compile::open;
 use crate::error::Result;
+use crate::footprint;
 
 #[pyclass(frozen, module = "davit._native")]
 pub struct Module {
@@ -59,7 +60,7 @@ pub fn load(source: &Bound<PyAny>, target: Option<String>, threads: usize) -> Re
 impl Module {
     /// Code for this machine is loaded now. Any other may be meant only for saving, and waits for its first call.
     pub fn compiled(compiled: Compiled, threads: usize) -> davit_ir::Result<Module> {
-        give_back_memory();
+        footprint::shrink();
         let instance = OnceLock::new();
         if compiled.targets().eq(["cpu"]) {
             let loaded = start(&compiled.module()?, threads)?;
@@ -101,16 +102,6 @@ impl Module {
 fn start(module: &davit_runtime::Module, threads: usize) -> davit_ir::Result<Arc<Instance>> {
     let threads = NonZero::new(threads).or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
     davit_commands::wasm::load_any(module, threads).map(Arc::new)
-}
-
-/// LLVM leaves its threads' heaps full of holes, which would otherwise stay with the process.
-#[allow(unsafe_code)]
-fn give_back_memory() {
-    // SAFETY: it has no conditions.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 #[pymethods]

@@ -7,6 +7,8 @@ For a library that imports `onnxruntime` itself, do this before importing it:
     import sys, davit.onnxruntime; sys.modules["onnxruntime"] = davit.onnxruntime
 """
 
+from importlib.machinery import PathFinder
+
 from . import capi
 from ._options import (
     ExecutionMode,
@@ -52,6 +54,10 @@ __all__ = [
 
 #: The release whose interface this is. Programs compare it with the least that they need.
 __version__ = "1.32.0"
+
+# Libraries import ONNX Runtime's tools, such as `onnxruntime.transformers`. Those are plain Python, and run over this.
+if _installed := PathFinder.find_spec("onnxruntime"):
+    __path__ += _installed.submodule_search_locations or []
 
 
 def get_version_string() -> str:
