@@ -1,6 +1,11 @@
-//! `davit-bindgen WASM FOLDER NAME` runs wasm-bindgen. As a part of the workspace, it always has the version of the library.
+//! `davit-bindgen WASM FOLDER NAME` runs wasm-bindgen, and readies its module for gzip. As a part of the workspace, it
+//! always has the version of the library.
+
+mod order;
 
 use std::error::Error;
+use std::fs;
+use std::path::Path;
 
 use wasm_bindgen_cli_support::Bindgen;
 
@@ -10,5 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let mut bindgen = Bindgen::new();
     bindgen.input_path(wasm).out_name(name).no_modules(true)?.omit_default_module_path(true);
-    Ok(bindgen.remove_name_section(true).remove_producers_section(true).generate(folder)?)
+    bindgen.remove_name_section(true).remove_producers_section(true).generate(folder)?;
+    let bound = Path::new(folder).join(format!("{name}_bg.wasm"));
+    Ok(fs::write(&bound, order::by_likeness(&fs::read(&bound)?)?)?)
 }
