@@ -158,9 +158,10 @@ create_venv() {
 # ONNX Runtime and the other packages that tests and benchmarks compare Davit with.
 install_python_tools() { create_venv "$cache/python" "$root/tests/python/requirements.txt"; }
 
-install_chromium() {
+install_browsers() {
     has chromium || has chromium-browser || has google-chrome ||
         install_packages "the browser tests need Chromium" chromium
+    has firefox-esr || has firefox || install_packages "the browser tests need Firefox" firefox-esr
 }
 
 install_vulkan() {
@@ -221,7 +222,7 @@ ship_wheel() {
 }
 
 test_web() {
-    install_chromium
+    install_browsers
     export DAVIT_PACKAGE=$CARGO_TARGET_DIR/npm DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit DAVIT_OLDEST_NODE
     DAVIT_OLDEST_NODE=$(oldest_node)
     build_package "$DAVIT_PACKAGE"

@@ -1,19 +1,26 @@
 /** `node web/build.ts FOLDER [--release]` writes the npm package, unpacked. A release is held to its size limits. */
 
 import { execFileSync } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, rmSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { copyFileSync, mkdirSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { gzipSync } from "node:zlib";
 
-import { type BuildOptions, type Plugin, build } from "esbuild";
+import { type BuildOptions, type Metafile, type Plugin, build } from "esbuild";
 
-/** Gzipped bytes, for all that each entry or option makes a browser fetch. */
+/** Gzipped bytes, for all that each entry or option makes a browser fetch: these files, and the scripts they import. */
 const LIMITS = [
-  { entry: "davit", files: ["index.js", "shared.js", "compiler.wasm"], most: 1_250_000 },
-  { entry: "davit/runtime", files: ["runtime.js", "shared.js"], most: 30_000 },
+  { entry: "davit", files: ["index.js", "compiler.wasm"], most: 1_250_000 },
+  { entry: "davit/runtime", files: ["runtime.js"], most: 30_000 },
+  { entry: "davit/worker", files: ["worker.js", "compiler.wasm"], most: 1_250_000 },
+  { entry: "davit/onnxruntime", files: ["onnxruntime.js", "compiler.wasm"], most: 1_250_000 },
   { entry: "the target webgpu", files: ["shaders.wasm"], most: 300_000 },
 ];
+
+/** An override in `package.json` installs the whole package under ONNX Runtime's name, so `.` has its values too. */
+const MAIN = `export * from "./index.js";
+export { InferenceSession, Tensor, default, env } from "./onnxruntime.js";
+`;
 
 const web = import.meta.dirname;
 const root = join(web, "..");
@@ -62,28 +69,48 @@ function generated(modules: Record<string, string>): Plugin {
   };
 }
 
-async function bundle(core: string): Promise<void> {
-  const common = { absWorkingDir: join(web, "src"), bundle: true, target: "es2022" } satisfies BuildOptions;
-  const worker = await build({ ...common, entryPoints: ["runtime/worker.ts"], minify: true, write: false });
-  const modules = {
+/** Writes the scripts, and returns what each imports. */
+async function bundle(core: string): Promise<Metafile> {
+  const modules: Record<string, string> = {
     "#bindings": bindings(readFileSync(join(core, "compiler.js"), "utf8")),
     "#shaders": bindings(readFileSync(join(core, "shaders.js"), "utf8")),
-    "#worker": `export default ${JSON.stringify(worker.outputFiles[0]?.text)}`,
   };
+  const common = {
+    absWorkingDir: join(web, "src"),
+    bundle: true,
+    minify: true,
+    // Node prints the whole line that an uncaught error comes from.
+    lineLimit: 160,
+    target: "es2022",
+    plugins: [generated(modules)],
+  } satisfies BuildOptions;
+  for (const [name, file] of Object.entries({ "#worker": "runtime/worker.ts", "#host": "worker/host.ts" })) {
+    const define = { "import.meta.url": '""' };
+    const script = await build({ ...common, entryPoints: [file], define, write: false });
+    modules[name] = `export default ${JSON.stringify(script.outputFiles[0]?.text)}`;
+  }
   await build({
     ...common,
-    entryPoints: { index: "index.ts", runtime: "runtime/index.ts" },
+    entryPoints: ["global.ts"],
     outdir: folder,
-    format: "esm",
-    splitting: true,
-    chunkNames: "shared",
-    plugins: [generated(modules)],
+    globalName: "davit",
+    define: { "import.meta.url": "davitScript" },
+    banner: { js: "{const davitScript = globalThis.document?.currentScript?.src;" },
+    footer: { js: "}" },
   });
+  writeFileSync(join(folder, "main.js"), MAIN);
+  const entries = ["runtime", "worker", "onnxruntime"].map((name) => ({ in: `${name}/index.ts`, out: name }));
+  const entryPoints = [{ in: "index.ts", out: "index" }, ...entries];
+  return (await build({ ...common, entryPoints, outdir: folder, format: "esm", splitting: true, metafile: true }))
+    .metafile;
 }
 
-function checkSizes(): void {
+function checkSizes({ outputs }: Metafile): void {
+  const imports = new Map(Object.entries(outputs).map(([path, output]) => [basename(path), output.imports]));
   for (const { entry, files, most } of LIMITS) {
-    const bytes = files.reduce((sum, file) => sum + gzipSync(readFileSync(join(folder, file))).length, 0);
+    const fetched = new Set(files);
+    for (const file of fetched) for (const { path } of imports.get(file) ?? []) fetched.add(basename(path));
+    const bytes = [...fetched].reduce((sum, file) => sum + gzipSync(readFileSync(join(folder, file))).length, 0);
     console.log(`${entry}: ${bytes} bytes gzipped`);
     if (bytes > most) throw new Error(`${entry} is over its limit of ${most} bytes`);
   }
@@ -91,11 +118,13 @@ function checkSizes(): void {
 
 const core = buildCore();
 mkdirSync(folder, { recursive: true });
-rmSync(join(folder, "types"), { recursive: true, force: true });
-await bundle(core);
+for (const name of readdirSync(folder).filter((name) => /^(types|shared\.js|chunk-\w+\.js)$/.test(name))) {
+  rmSync(join(folder, name), { recursive: true });
+}
+const scripts = await bundle(core);
 run("node_modules/.bin/tsc", "--project", join(web, "tsconfig.types.json"), "--outDir", join(folder, "types"));
 for (const name of ["compiler", "shaders"]) copyFileSync(join(core, `${name}_bg.wasm`), join(folder, `${name}.wasm`));
 copyFileSync(join(web, "package.json"), join(folder, "package.json"));
 copyFileSync(join(root, "docs/web.md"), join(folder, "README.md"));
 copyFileSync(join(root, "LICENSE"), join(folder, "LICENSE"));
-if (values.release) checkSizes();
+if (values.release) checkSizes(scripts);

@@ -2,38 +2,41 @@
 
 import { type Bindings, bind } from "#bindings";
 import { bind as bindShaders } from "#shaders";
+import { type ModuleName, type ModuleOptions, locate, missing } from "./modules.js";
 import { DavitError, type Diagnostic, messageOf } from "./runtime/error.js";
-import { builtin } from "./runtime/platform.js";
+import { type Loadable, read, respond } from "./runtime/files.js";
+import type { Store } from "./runtime/store.js";
 
-/** The modules that have been asked for, by address. */
-const modules = new Map<string, Promise<WebAssembly.Module>>();
+/** The modules that have been asked for, by their address or else by the object that holds them. */
+const modules = new Map<unknown, Promise<WebAssembly.Module>>();
 
-async function fetchModule(url: URL, name: string): Promise<WebAssembly.Module> {
+async function compileModule(file: Loadable | WebAssembly.Module): Promise<WebAssembly.Module> {
+  if (file instanceof WebAssembly.Module) return file;
+  const response = file instanceof URL && file.protocol !== "file:" ? await respond(file) : undefined;
+  if (response?.headers.get("content-type") === "application/wasm") return WebAssembly.compileStreaming(response);
+  const store = await read(response ?? file, "it");
+  return WebAssembly.compile(store.copy(0, store.length));
+}
+
+/** A new instance. */
+async function start<T>(name: ModuleName, options: ModuleOptions, bind: (module: WebAssembly.Module) => Promise<T>) {
+  const file = locate(name, options);
+  if (!file) throw missing(name, "this bundle does not know its own address");
+  const [key, place] = file instanceof URL ? [file.href, ` at ${file.href.slice(0, 300)}`] : [file, ""];
+  const compiled = modules.get(key) ?? compileModule(file);
+  modules.set(key, compiled);
   try {
-    const files = url.protocol === "file:" ? builtin("node:fs/promises") : undefined;
-    if (files) return await WebAssembly.compile(await files.readFile(url));
-    const response = await fetch(url);
-    if (!response.ok) throw new Error(`status ${response.status}`);
-    const streams = response.headers.get("content-type") === "application/wasm";
-    return await (streams ? WebAssembly.compileStreaming(response) : WebAssembly.compile(await response.arrayBuffer()));
+    return await bind(await compiled);
   } catch (error) {
-    modules.delete(url.href);
-    throw new DavitError("invalid", `cannot load ${name} from ${url.href}: ${messageOf(error)}`);
+    if (error instanceof RangeError) throw new DavitError("limit", `out of memory: cannot start: ${error.message}`);
+    modules.delete(key);
+    throw missing(name, error instanceof DavitError ? error.diagnostic.message : messageOf(error) + place);
   }
 }
 
-/** A new instance. Bundlers know the spelling `new URL("./FILE", import.meta.url)`, and copy the file. */
-async function start<T>(url: URL, name: string, instantiate: (module: WebAssembly.Module) => Promise<T>): Promise<T> {
-  const fetched = modules.get(url.href) ?? fetchModule(url, name);
-  modules.set(url.href, fetched);
-  return instantiate(await fetched).catch((error: unknown) => {
-    throw new DavitError("limit", `out of memory: cannot start ${name}: ${messageOf(error)}`);
-  });
-}
-
 /** What turns kernels into WGSL. Nothing fetches it until this is called. */
-export async function startShaderEmitter(): Promise<(kernels: Uint8Array) => Uint8Array> {
-  const emitter = await start(new URL("./shaders.wasm", import.meta.url), "the shader emitter", bindShaders);
+export async function startShaderEmitter(options: ModuleOptions): Promise<(kernels: Uint8Array) => Uint8Array> {
+  const emitter = await start("shaderEmitter", options, bindShaders);
   return (kernels) => emitter.emit(kernels);
 }
 
@@ -51,8 +54,18 @@ export class Core {
     bindings.onPanic((message) => (this.#panic = message));
   }
 
-  static async start(): Promise<Core> {
-    return new Core(await start(new URL("./compiler.wasm", import.meta.url), "the compiler", bind));
+  static async start(options: ModuleOptions): Promise<Core> {
+    return new Core(await start("compiler", options, bind));
+  }
+
+  /** What an ONNX file names. Any other names nothing, and importing says what is wrong with a damaged one. */
+  survey(model: Store): { files: string[]; dimensions: string[] } {
+    try {
+      const [files, dimensions] = this.guard(() => this.bindings.survey(model));
+      return { files, dimensions };
+    } catch {
+      return { files: [], dimensions: [] };
+    }
   }
 
   guard<T>(call: () => T): T {

@@ -4,16 +4,17 @@
 declare module "#bindings" {
   type Signature = import("./runtime/manifest.js").Signature;
   type Outline = import("./runtime/manifest.js").Outline;
+  type Store = import("./runtime/store.js").Store;
   type Variant = import("./runtime/manifest.js").Variant<null>;
 
   export interface Options {
-    names: string[];
     externalFiles: number;
     entries: readonly string[];
     shapes: [string, readonly number[]][];
     dims: [string, readonly number[]][];
     bounds: [name: string, min: number, max: number][];
     maySpecialize: boolean;
+    checkIndices: boolean;
   }
 
   export type Compiled = [Signature[], constantBytes: number[], Variant, executable: Uint8Array<ArrayBuffer>];
@@ -22,7 +23,8 @@ declare module "#bindings" {
     emitShadersWith(emit: (kernels: Uint8Array) => Uint8Array): void;
     summary(): [signatures: Outline[], notes: string[]];
     compile(target: string): Compiled | undefined;
-    specialize(target: string, outline: number, shapes: number[][], stateBytes: number): Compiled;
+    specialize(target: string, entry: string, shapes: number[][], stateBytes: number): Compiled;
+    expectConstants(): void;
     constant(number: number, into: Uint8Array): void;
     text(target: string, stage: string): string;
     dependencies(target: string): number[][][];
@@ -30,7 +32,8 @@ declare module "#bindings" {
   }
 
   export interface Bindings {
-    Compilation: new (buffers: Uint8Array[], options: Options) => Compilation;
+    Compilation: new (files: Store[], options: Options) => Compilation;
+    survey(model: Store): [files: string[], dimensions: string[]];
     onPanic(report: (message: string) => void): void;
   }
 
@@ -45,6 +48,12 @@ declare module "#shaders" {
 
 /** `runtime/worker.ts` as one script, so that no bundler has a second file to find. */
 declare module "#worker" {
+  const script: string;
+  export default script;
+}
+
+/** `worker/host.ts` as one script. */
+declare module "#host" {
   const script: string;
   export default script;
 }

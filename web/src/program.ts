@@ -2,16 +2,17 @@
 
 import type { Compilation, Compiled, Options } from "#bindings";
 import { Core, startShaderEmitter } from "./core.js";
+import type { ModuleOptions } from "./modules.js";
 import { DavitError, ensure } from "./runtime/error.js";
 import { type Entry, describe } from "./runtime/entries.js";
+import { abortable } from "./runtime/files.js";
 import type { Part, Specialize } from "./runtime/manifest.js";
 import { type LoadOptions, Model } from "./runtime/model.js";
 import { type Target, runnableTargets } from "./runtime/platform.js";
-import { type Bytes, allocating, asBytes } from "./runtime/tensor.js";
+import { type Store, gone } from "./runtime/store.js";
+import { allocating } from "./runtime/tensor.js";
+import { type Source, type SourceOptions, readSources } from "./sources.js";
 import { type Line, type Stage, annotate } from "./stages.js";
-
-/** StableHLO text, an ONNX file, or a `.dvm` that holds the tensor program. */
-export type Source = string | Bytes;
 
 /** The least and the greatest extent of a dimension that stays open. Both are allowed. */
 export interface Bounds {
@@ -22,67 +23,73 @@ export interface Bounds {
 /** No open extent is larger. */
 const MOST_EXTENT = 2 ** 31 - 1;
 
-export interface ImportOptions {
-  /** One or more `.safetensors` files. Each tensor binds, as a constant, the input of that name. */
-  weights?: Bytes | readonly Bytes[] | undefined;
-  /** The files of an ONNX model's external data, by the names that the model gives them. */
-  externalData?: Readonly<Record<string, Bytes>> | undefined;
+export interface ImportOptions extends SourceOptions, ModuleOptions {
   /** The functions to compile. By default `main`, or else the only public one. */
   entries?: readonly string[] | undefined;
   /** The extents of named dimensions, or their bounds. */
   dims?: Readonly<Record<string, number | readonly number[] | Bounds>> | undefined;
   /** The whole shapes of inputs, by name. */
   shapes?: Readonly<Record<string, readonly number[]>> | undefined;
+  /** As in ONNX Runtime, `dims` may name what the model lacks, indices are checked, and nothing is saved. @internal */
+  isSession?: boolean;
 }
 
 export class Program {
   readonly entries: readonly Entry[];
   /** What you should know though nothing failed, one line each. */
   readonly notes: readonly string[];
-  readonly #core: Core;
-  readonly #compilation: Compilation;
-
+  readonly #modules: ModuleOptions;
+  /** It is gone once the files have been used up. */
+  #compiler: [Core, Compilation] | undefined;
   #emitsShaders = false;
 
-  private constructor(core: Core, compilation: Compilation) {
-    [this.#core, this.#compilation] = [core, compilation];
+  private constructor(core: Core, compilation: Compilation, { compiler, shaderEmitter }: ModuleOptions) {
+    [this.#compiler, this.#modules] = [[core, compilation], { compiler, shaderEmitter }];
     const [signatures, notes] = core.guard(() => compilation.summary());
     [this.entries, this.notes] = [signatures.map(describe), notes];
   }
 
-  /** Parses and checks a model. The source and the weights are not copied: leave them as they are. */
-  static import(source: Source, options: ImportOptions = {}): Promise<Program> {
-    return Program.open(source, options, false);
+  /** Parses and checks a model. Bytes are not copied: leave them as they are. */
+  static async import(source: Source, options: ImportOptions = {}): Promise<Program> {
+    const [program] = await Program.#open(source, options, false);
+    return program;
   }
 
-  /**
-   * If it `maySpecialize`, a model whose dimensions cannot stay open is compiled for each shape, and then it can be
-   * loaded only once.
-   * @internal
-   */
-  static async open(source: Source, options: ImportOptions, maySpecialize: boolean): Promise<Program> {
-    const model = typeof source === "string" ? new TextEncoder().encode(source) : fileBytes(source, "the model");
-    const weights = [options.weights ?? []].flat().map((file) => fileBytes(file, "a file of weights"));
-    const external = Object.entries(options.externalData ?? {});
-    const weightNames = weights.map((_, n) => (weights.length > 1 ? `weights[${n}]` : "`weights`"));
-    const buffers = [model, ...external.map(([name, file]) => fileBytes(file, name)), ...weights];
+  /** The program is loaded only once, so it may be compiled for each shape, and may use up its files. @internal */
+  static async compile(source: Source, options: ImportOptions & LoadOptions): Promise<Model> {
+    const [program, files] = await Program.#open(source, options, true);
+    const isModule = files[0].length >= 4 && String.fromCharCode(...files[0].copy(1, 3)) === "DVM";
+    const isWanted = !options.isSession && !files.some(({ isStreamed }) => isStreamed);
+    return program.#load(options, !isModule, isWanted ? undefined : files);
+  }
+
+  /** If it `maySpecialize`, a model whose dimensions cannot stay open is compiled for each shape. */
+  static async #open(source: Source, options: ImportOptions & LoadOptions, maySpecialize: boolean) {
+    const starting = abortable(Core.start(options), options.signal);
+    const [core, { model, external, weights }] = await Promise.all([starting, readSources(source, options, starting)]);
+    let dims = Object.entries(options.dims ?? {});
+    if (options.isSession && dims.length > 0) {
+      const { dimensions } = core.survey(model);
+      dims = dims.filter(([name]) => dimensions.includes(name));
+    }
     const request = {
-      names: ["the source", ...external.map(([name]) => name), ...weightNames],
       externalFiles: external.length,
       entries: options.entries ?? [],
       shapes: Object.entries(options.shapes ?? {}),
-      ...dimensions(options.dims ?? {}),
+      ...dimensions(dims),
       maySpecialize,
+      // On a GPU, each check would wait for the work before it.
+      checkIndices: !!options.isSession && options.target !== "webgpu",
     };
-    const core = await Core.start();
-    const compilation = core.guard(() => new core.bindings.Compilation(buffers, request));
-    return new Program(core, compilation);
+    const files: [Store, ...Store[]] = [model, ...external, ...weights];
+    const compilation = core.guard(() => new core.bindings.Compilation(files, request));
+    return [new Program(core, compilation, options), files] as const;
   }
 
   /** Fetches what a target needs beyond the compiler: for `webgpu`, the shader emitter. `load` does so itself. */
   async prepare(target: Target): Promise<void> {
     if (target !== "webgpu" || this.#emitsShaders) return;
-    const emit = await startShaderEmitter();
+    const emit = await startShaderEmitter(this.#modules);
     this.#ask((compilation) => {
       compilation.emitShadersWith(emit);
     });
@@ -90,16 +97,36 @@ export class Program {
   }
 
   /** Compiles the program for this engine, and makes it ready to run. */
-  async load(options: LoadOptions = {}): Promise<Model> {
+  load(options: LoadOptions = {}): Promise<Model> {
+    return this.#load(options, false);
+  }
+
+  /** The `spare` files are used up, unless some later shape may have to be compiled. */
+  async #load(options: LoadOptions, maySpecialize: boolean, spare?: Store[]): Promise<Model> {
     const target = options.target ?? "wasm";
     const name = best(target);
-    await this.prepare(target);
-    const specialize: Specialize = (...wanted) =>
-      this.#part(this.#ask((compilation) => compilation.specialize(name, ...wanted)));
+    await abortable(this.prepare(target), options.signal);
     const whole = this.#ask((compilation) => compilation.compile(name));
     const [signatures, notes] = this.#ask((compilation) => compilation.summary());
-    const [code, save] = [whole ? this.#part(whole) : specialize, () => this.save(target)];
-    return Model.start({ target: name, signatures, code, notes, save }, options);
+    // Only code for fixed shapes can divide a tensor among several of a shader's bindings.
+    const mayOutgrow =
+      target === "webgpu" && signatures.some(({ inputs }) => inputs.some((input) => input.open?.length));
+    const specialize: Specialize | undefined =
+      !whole || (maySpecialize && mayOutgrow)
+        ? (...wanted) => this.#part(this.#ask((compilation) => compilation.specialize(name, ...wanted)))
+        : undefined;
+    const [part, save] = [whole && this.#part(whole), () => this.save(target)];
+    const start = () => Model.start({ target: name, signatures, part, specialize, notes, save }, options);
+    if (!spare || specialize) return start();
+    try {
+      this.#ask((compilation) => {
+        compilation.expectConstants();
+      });
+      return await start();
+    } finally {
+      for (const file of spare) file.close();
+      this.#compiler = undefined;
+    }
   }
 
   #part([signatures, constantBytes, variant, executable]: Compiled): Part {
@@ -146,13 +173,15 @@ export class Program {
   }
 
   #ask<T>(question: (compilation: Compilation) => T): T {
-    return this.#core.guard(() => question(this.#compilation));
+    if (!this.#compiler) throw gone();
+    const [core, compilation] = this.#compiler;
+    return core.guard(() => question(compilation));
   }
 }
 
-function dimensions(asked: NonNullable<ImportOptions["dims"]>): Pick<Options, "dims" | "bounds"> {
+function dimensions(asked: [string, number | readonly number[] | Bounds][]): Pick<Options, "dims" | "bounds"> {
   const found: Pick<Options, "dims" | "bounds"> = { dims: [], bounds: [] };
-  for (const [name, value] of Object.entries(asked)) {
+  for (const [name, value] of asked) {
     if (Object(value) !== value || Array.isArray(value)) {
       found.dims.push([name, [value].flat() as number[]]);
       continue;
@@ -163,13 +192,6 @@ function dimensions(asked: NonNullable<ImportOptions["dims"]>): Pick<Options, "d
     found.bounds.push([name, min, max]);
   }
   return found;
-}
-
-/** The core reads a file through 32-bit offsets. */
-function fileBytes(file: Bytes, what: string): Uint8Array {
-  const bytes = asBytes(file, what);
-  if (bytes.length < 2 ** 32) return bytes;
-  throw new DavitError("limit", `${what} has ${bytes.length} bytes, and must be under 4 GiB`);
 }
 
 function best(target: Target): string {

@@ -63,7 +63,7 @@ test("sizes may be 0 and 1, and those that disagree are named", async () => {
   assert.equal(location?.line, 2);
   for (const length of [0, 1, 2, 100_003, 0]) {
     const [sums, total] = await model.run([ones(length), ones(length)], { keep: [0] });
-    assert.deepEqual([sums?.shape, total && "data" in total && total.data], [[length], Int32Array.of(7 + 2 * length)]);
+    assert.deepEqual([sums.shape, total.data], [[length], Int32Array.of(7 + 2 * length)]);
   }
 });
 
@@ -144,6 +144,18 @@ test("a model that cannot stay open compiles each shape once, and packs its weig
     compilations.mock.restore();
     model.dispose();
   }
+});
+
+test("such a model names the dimensions that it declares", async () => {
+  const ports: Parameters<typeof onnx.model>[0] = [
+    ["x", "f32", ["rows", 2]],
+    ["any", "f32", null],
+  ];
+  const model = await compile(onnx.model(ports, [["Add", ["x", "any"], ["y"]]], [["y", "f32", null]]));
+  assert.deepEqual(
+    model.inputs.map(({ open }) => open?.map(({ name }) => name)),
+    [["rows"], undefined],
+  );
 });
 
 test("such a model saves the shapes that it has seen, and is no `Program`", async () => {

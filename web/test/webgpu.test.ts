@@ -205,6 +205,66 @@ test("a tensor may exceed a binding, and its grid a dimension", async () => {
   assert.equal(wrong, -1);
 });
 
+test("an open model compiles the shapes that exceed a binding, and stays open for the others", async () => {
+  const outcome = await page.evaluate(
+    async ([source, table]) => {
+      const model = await inPage.davit.compile(source, { target: "webgpu" });
+      const wrong = [];
+      for (const rows of [3, 530_000, 5]) {
+        const data = new Int32Array(rows).map((_, n) => (7 * n) % 4);
+        const [y] = await model.run([{ data, shape: [rows] }]);
+        wrong.push(
+          y?.shape,
+          (y?.data as Float32Array).findIndex((x, n) => x !== table[64 * (data[n >> 6] ?? 0) + (n & 63)]),
+        );
+      }
+      const saved = await inPage.davit.load(model.save());
+      const refused = await inPage.refusal(saved.run([{ data: new Int32Array(530_000), shape: [530_000] }]));
+      for (const each of [model, saved]) each.dispose();
+      return { wrong, entries: saved.entries.length, refused: refused?.message };
+    },
+    [
+      onnx.model(
+        [["ids", "i32", ["rows"]]],
+        [["Gather", ["table", "ids"], ["y"]]],
+        [["y", "f32", ["rows", 64]]],
+        [onnx.floats("table", [4, 64], matrix(5).slice(0, 256))],
+      ),
+      matrix(5),
+    ] as const,
+  );
+  assert.deepEqual([outcome.wrong, outcome.entries], [[[3, 64], -1, [530_000, 64], -1, [5, 64], -1], 1]);
+  assert.match(outcome.refused ?? "", /too many elements for this target/);
+});
+
+test("a session's results stay on the GPU, and go into it or another", async () => {
+  const outcome = await page.evaluate(
+    async ([entry, source]) => {
+      const { InferenceSession, Tensor, env } = (await import(entry)) as typeof import("davit/onnxruntime");
+      const options = { executionProviders: ["webgpu"], preferredOutputLocation: { y: "gpu-buffer" } };
+      const found = [];
+      for (const proxy of [false, true]) {
+        env.wasm.proxy = proxy;
+        const [session, other] = [
+          await InferenceSession.create(source, options),
+          await InferenceSession.create(source),
+        ];
+        let x: InstanceType<typeof Tensor> = new Tensor("float32", [1, 2]);
+        const writes = inPage.calls.writeBuffer;
+        for (let left = 3; left > 0; left--) x = (await session.run({ x })).y ?? x;
+        found.push(inPage.calls.writeBuffer - writes, x.location, [...((await other.run({ x })).y?.data ?? [])]);
+        await Promise.all([session.release(), other.release()]);
+      }
+      return found;
+    },
+    [
+      `${url}onnxruntime.js`,
+      onnx.model([["x", "f32", [2]]], [["Add", ["x", "x"], ["y"]]], [["y", "f32", [2]]]),
+    ] as const,
+  );
+  assert.deepEqual(outcome, [1, "gpu-buffer", [16, 32], 0, "gpu-buffer", [16, 32]]);
+});
+
 test("a resident is updated in place, by calls that are not awaited in turn", async () => {
   const source = `func.func @main(%total: tensor<3xi8> {tf.aliasing_output = 0 : i32}, %x: tensor<3xi8>) -> tensor<3xi8> {
     %sum = stablehlo.add %total, %x : tensor<3xi8>
@@ -307,6 +367,20 @@ test("many sizes hold no more memory than the largest, and a repeated one makes 
   }, SUMS);
   assert.ok(outcome[0].bytes <= 1.1 * outcome[1].bytes, JSON.stringify(outcome));
   assert.equal(outcome[0].made, 0);
+});
+
+test("under Firefox's name, a result that waits for another submission arrives", async () => {
+  await page.evaluate(() => {
+    Object.defineProperty(navigator, "userAgent", { value: "Firefox/153.0", configurable: true });
+    const real = Reflect.get(GPUBuffer.prototype, "mapAsync");
+    GPUBuffer.prototype.mapAsync = async function (mode) {
+      GPUBuffer.prototype.mapAsync = real;
+      for (const { submit } = inPage.calls; inPage.calls.submit === submit;) await new Promise((go) => setTimeout(go));
+      return real.call(this, mode);
+    };
+  });
+  assert.deepEqual(await run(unary("negate", "2xi32"), [{ data: Int32Array.of(1, -2) }]), [[-1, 2]]);
+  await page.evaluate(() => Reflect.deleteProperty(navigator, "userAgent"));
 });
 
 test("the first version's module runs", async () => {

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::size::MAX_OPEN;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{list, option};
-use davit_ir::{Constant, Diagnostic, Element, Extent, Location, ModelType, Result, Sources, TensorType, ensure};
+use davit_ir::{
+    Constant, Diagnostic, Element, Extent, Location, ModelType, OpenExtent, Result, Sources, TensorType, ensure,
+};
 
 use crate::data::load_if_scalar;
 use crate::declared::Declared;
@@ -94,7 +97,10 @@ impl<'r> Binder<'r> {
         let positions: Vec<u32> = (0..).zip(&weights).filter(|(_, weight)| weight.is_none()).map(|(n, _)| n).collect();
         let port = |&n: &u32| {
             let types = entries.iter().map(|types| types[n as usize].clone());
-            OpenPort::new(inputs[n as usize].name.clone(), &types.reduce(Declared::common).expect("there is an entry"))
+            let (input, ty) = (&inputs[n as usize], types.reduce(Declared::common).expect("there is an entry"));
+            let axes = ty.extents.iter().flatten().enumerate().filter(|(_, extent)| extent.is_none());
+            let named = |(axis, _)| OpenExtent { name: input.label(axis), min: 0, max: MAX_OPEN, from_data: false };
+            OpenPort { open: axes.map(named).collect(), ..OpenPort::new(input.name.clone(), &ty) }
         };
         let weight_files = Vec::from_iter(BTreeSet::from_iter(weights.iter().flatten().map(|&(file, _)| file)));
         let inputs = positions.iter().map(port).collect();

@@ -1,6 +1,6 @@
 //! An entry point as its model declares it, before any shape is chosen.
 
-use davit_ir::Element;
+use davit_ir::{Element, OpenExtent};
 use serde::{Deserialize, Serialize};
 
 use crate::UnsupportedOp;
@@ -24,6 +24,8 @@ pub struct OpenPort {
     pub name: String,
     #[serde(rename = "type")]
     pub ty: OpenType,
+    /// One for each open extent of an input, with its name and the widest bounds.
+    pub open: Vec<OpenExtent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,6 @@ impl OpenPort {
     pub(crate) fn new(name: String, ty: &Declared) -> OpenPort {
         let extent = |extent: &Option<u64>| extent.map_or(-1, |known| known as i64);
         let shape = ty.extents.as_ref().map(|extents| extents.iter().map(extent).collect());
-        OpenPort { name, ty: OpenType { element: ty.element, shape } }
+        OpenPort { name, ty: OpenType { element: ty.element, shape }, open: Vec::new() }
     }
 }

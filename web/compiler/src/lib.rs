@@ -14,7 +14,7 @@ use davit_ir::{Diagnostic, Fault, Result, Signature, SourceId, ensure};
 use davit_lower::Paging;
 use js_sys::{Function, JSON, Uint8Array};
 use serde::{Deserialize, Serialize};
-use sources::Buffers;
+use sources::{Buffers, Store};
 use wasm_bindgen::prelude::*;
 
 type Thrown<T> = std::result::Result<T, JsValue>;
@@ -22,8 +22,7 @@ type Thrown<T> = std::result::Result<T, JsValue>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Options {
-    /// Of the buffers: the model, then files of external data, then files of weights.
-    names: Vec<String>,
+    /// The files are the model, then so many of external data, then those of weights.
     external_files: usize,
     entries: Vec<String>,
     shapes: Vec<(String, Vec<u64>)>,
@@ -31,6 +30,7 @@ struct Options {
     bounds: Vec<(String, u64, u64)>,
     /// Whether a model whose shapes cannot stay open may leave them for [`Compilation::specialize`] to choose.
     may_specialize: bool,
+    check_indices: bool,
 }
 
 /// An imported model.
@@ -58,23 +58,31 @@ pub fn on_panic(report: Function) {
     }));
 }
 
+/// The files of external data that an ONNX model needs, and the names of its inputs' dimensions.
+#[wasm_bindgen]
+pub fn survey(model: Store) -> Thrown<JsValue> {
+    let source = Source { id: SourceId(0), name: model.name(), bytes: model.length().into() };
+    throwing(|| Model::survey(&Buffers(vec![model]), &source).map(|found| plain(&[found.files, found.dimensions])))
+}
+
 #[wasm_bindgen]
 impl Compilation {
     #[wasm_bindgen(constructor)]
-    pub fn new(buffers: Vec<Uint8Array>, options: JsValue) -> Thrown<Compilation> {
+    pub fn new(buffers: Vec<Store>, options: JsValue) -> Thrown<Compilation> {
         throwing(|| {
-            let Options { names, external_files, entries, shapes, dims, bounds, may_specialize } =
+            let Options { external_files, entries, shapes, dims, bounds, may_specialize, check_indices } =
                 serde_wasm_bindgen::from_value(options).map_err(malformed)?;
-            let mut files = (0..).zip(names).zip(&buffers).map(|((number, name), buffer)| Source {
+            let mut files = (0..).zip(&buffers).map(|(number, buffer)| Source {
                 id: SourceId(number),
-                name,
+                name: buffer.name(),
                 bytes: buffer.length().into(),
             });
             let model = files.next().ok_or_else(|| Diagnostic::invalid("there is no model"))?;
             let external = files.by_ref().take(external_files).collect();
             let weights = files.map(Weights::Safetensors).collect();
             let buffers = Buffers(buffers);
-            let request = Request { entries, shapes, dims, bounds, weights, external, ..Request::new(model) };
+            let request =
+                Request { entries, shapes, dims, bounds, weights, external, check_indices, ..Request::new(model) };
             let imported = Model::import(&buffers, request.clone());
             let model = Model { program: Default::default(), notes: Vec::new() };
             let (outlines, state, shader_emitter) = Default::default();
@@ -113,11 +121,16 @@ impl Compilation {
         })
     }
 
-    /// One more [`part`]: an outline's entry point for inputs of these shapes, after `held` bytes of state.
-    pub fn specialize(&mut self, target: &str, outline: usize, shapes: JsValue, held: f64) -> Thrown<Vec<JsValue>> {
+    /// One more [`part`]: an entry point for inputs of these shapes, after `held` bytes of state.
+    pub fn specialize(&mut self, target: &str, entry: &str, shapes: JsValue, held: f64) -> Thrown<Vec<JsValue>> {
         throwing(|| {
             let shapes: Vec<Vec<u64>> = serde_wasm_bindgen::from_value(shapes).map_err(malformed)?;
-            let (outline, target) = (&self.outlines[outline], web_target(target)?);
+            // An open model comes here with the shapes that are too large for its code, and is still saved open.
+            let stays_open = self.outlines.is_empty();
+            let found = if stays_open { Model::outline(&self.buffers, self.request.clone())?.0 } else { Vec::new() };
+            let outline = self.outlines.iter().chain(&found).find(|outline| outline.name == entry);
+            let outline = outline.ok_or_else(|| Diagnostic::bug(format!("`{entry}` has no outline")))?;
+            let target = web_target(target)?;
             let inputs = outline.inputs.iter().zip(shapes);
             let (open, fixed): (Vec<_>, Vec<_>) = inputs.partition(|(input, _)| input.is_open());
             let given = open.into_iter().map(|(input, shape)| GivenInput { name: Some(input.name.clone()), shape });
@@ -136,10 +149,19 @@ impl Compilation {
             self.state.extend(held as u64, &mut lowered, paging);
             let variant = self.finished(Model::assemble(lowered, &target)?, &target)?;
             let (described, functions) = (part(&model, &variant), &mut self.model.program.functions);
-            model.program.functions.retain(|new| functions.iter().all(|known| known.signature != new.signature));
+            model
+                .program
+                .functions
+                .retain(|new| !stays_open && functions.iter().all(|old| old.signature != new.signature));
             functions.append(&mut model.program.functions);
             Ok(described)
         })
+    }
+
+    /// Tells the files that each constant will be read once more, and nothing else.
+    #[wasm_bindgen(js_name = expectConstants)]
+    pub fn expect_constants(&self) -> Thrown<()> {
+        throwing(|| self.model.program.constants.iter().try_for_each(|constant| self.buffers.expect(constant)))
     }
 
     /// Fills `into` with the bytes of a constant.

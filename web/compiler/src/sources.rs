@@ -2,16 +2,43 @@
 
 use davit_ir::{Constant, ConstantData, DType, Diagnostic, Encoding, Result, SourceId, Sources};
 use js_sys::Uint8Array;
+use wasm_bindgen::prelude::*;
 
-pub struct Buffers(pub Vec<Uint8Array>);
+#[wasm_bindgen]
+extern "C" {
+    /// A file, as `web/src/runtime/store.ts` has it.
+    pub type Store;
+    #[wasm_bindgen(method, getter)]
+    pub fn name(this: &Store) -> String;
+    #[wasm_bindgen(method, getter)]
+    pub fn length(this: &Store) -> u32;
+    #[wasm_bindgen(method)]
+    fn read(this: &Store, offset: u32, into: &mut [u8]);
+    #[wasm_bindgen(method, js_name = read)]
+    fn read_outside(this: &Store, offset: u32, into: &Uint8Array);
+    #[wasm_bindgen(method)]
+    fn expect(this: &Store, offset: u32, bytes: u32);
+}
+
+pub struct Buffers(pub Vec<Store>);
 
 impl Buffers {
-    fn view(&self, source: SourceId, offset: u64, bytes: u64) -> Result<Uint8Array> {
-        let (buffer, end) = (&self.0[source.0 as usize], offset.saturating_add(bytes));
-        if end > buffer.length().into() {
-            return Err(Diagnostic::invalid(format!("the data is truncated: it ends after {} bytes", buffer.length())));
+    fn holding(&self, source: SourceId, offset: u64, bytes: u64) -> Result<&Store> {
+        let store = &self.0[source.0 as usize];
+        if offset.saturating_add(bytes) > store.length().into() {
+            let truncated = format!("the data is truncated: it ends after {} bytes", store.length());
+            return Err(Diagnostic::invalid(truncated).within(&store.name()));
         }
-        Ok(buffer.subarray(offset as u32, end as u32))
+        Ok(store)
+    }
+
+    /// Tells a constant's file what [`Buffers::copy_constant`] will read.
+    pub fn expect(&self, constant: &Constant) -> Result<()> {
+        if let ConstantData::External { source, offset, encoding } = constant.data {
+            let bytes = constant.ty.bytes() * if encoding == Encoding::Hex { 2 } else { 1 };
+            self.holding(source, offset, bytes)?.expect(offset as u32, bytes as u32);
+        }
+        Ok(())
     }
 
     /// A constant that needs no decoding does not pass through this module's memory.
@@ -19,7 +46,7 @@ impl Buffers {
         if let ConstantData::External { source, offset, encoding: Encoding::Raw } = constant.data
             && constant.ty.dtype != DType::Bool
         {
-            into.set(&self.view(source, offset, constant.ty.bytes())?.into(), 0);
+            self.holding(source, offset, constant.ty.bytes())?.read_outside(offset as u32, into);
             return Ok(());
         }
         let mut filled = 0;
@@ -34,6 +61,6 @@ impl Buffers {
 
 impl Sources for Buffers {
     fn read(&self, source: SourceId, offset: u64, into: &mut [u8]) -> Result<()> {
-        self.view(source, offset, into.len() as u64).map(|view| view.copy_to(into))
+        self.holding(source, offset, into.len() as u64).map(|store| store.read(offset as u32, into))
     }
 }

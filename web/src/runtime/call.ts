@@ -3,7 +3,7 @@
 import type { Allocation, Device, Observer } from "./device.js";
 import type { Argument } from "./entries.js";
 import { ensure } from "./error.js";
-import { type Signature, item } from "./manifest.js";
+import { type Signature, isLate, item } from "./manifest.js";
 import { type Home, Resident } from "./resident.js";
 import type { Instance } from "./template.js";
 import { type Tensor, byteLength, viewTensor } from "./tensor.js";
@@ -11,15 +11,21 @@ import { type Tensor, byteLength, viewTensor } from "./tensor.js";
 /** The results that stay on the device: all, or those of these names or positions. */
 export type Keep = true | readonly (string | number)[];
 
-export interface Call extends Instance {
+/** The results of a call that keeps those at the positions `Asked`, where `Kept` is the class of residents. */
+export type Results<Asked, Kept> = (Tensor | Kept)[] & {
+  [Place in 0 | 1 | 2 | 3 | 4 | 5 | 6 | 7]: number extends Asked ? Tensor | Kept : Place extends Asked ? Kept : Tensor;
+};
+
+export interface Call {
   entry: number;
+  instance: Instance;
   arguments: Argument[];
   keep?: Keep | undefined;
   observe?: Observer | undefined;
 }
 
 export async function perform(home: Home, device: Device, call: Call): Promise<(Tensor | Resident)[]> {
-  const { signature } = call;
+  const { signature } = call.instance;
   const kept = keptOutputs(signature, call.keep ?? []);
   /** What is freed when the call has been issued. */
   const passing = new Set<Allocation>();
@@ -42,7 +48,9 @@ export async function perform(home: Home, device: Device, call: Call): Promise<(
     );
     const donors = new Map(aliases.map(([input, output]) => [output, input]));
     const donated = new Map<Resident, Allocation>();
-    const outputs = signature.outputs.map(({ type }, n) => {
+    const outputs = signature.outputs.map((port, n) => {
+      if (isLate(port)) return allocate(0);
+      const { type } = port;
       const [donor, data] = [inputs[donors.get(n) ?? -1], call.arguments[donors.get(n) ?? -1]?.data];
       if (!donor || (data instanceof Resident && !kept.has(n))) return allocate(byteLength(type));
       if (data instanceof Resident) donated.set(data, donor);
@@ -52,8 +60,20 @@ export async function perform(home: Home, device: Device, call: Call): Promise<(
       resident.surrender("was donated to an earlier call, whose result took its place");
       passing.add(allocation);
     }
-    const done = device.call(call.entry, call.host, inputs, outputs, call.observe);
-    const results = signature.outputs.map(async ({ name, type }, n) => {
+    const done = device.call(call.entry, call.instance, inputs, outputs, call.observe);
+    const lateResult = async (n: number) => {
+      const { instance, late } = await done;
+      const { name, type } = item(instance.signature.outputs, n);
+      const output = item(late, signature.outputs.slice(0, n).filter(isLate).length);
+      const result = new Resident(home, output, name, type);
+      if (kept.has(n)) return result;
+      return result.read().finally(() => {
+        result.dispose();
+      });
+    };
+    const results = signature.outputs.map(async (port, n) => {
+      if (isLate(port)) return lateResult(n);
+      const { name, type } = port;
       const output = item(outputs, n);
       if (!kept.has(n)) return viewTensor(name, type, await device.read(output));
       passing.delete(output);

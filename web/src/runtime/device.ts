@@ -1,6 +1,7 @@
 /** What a model needs of the place where it runs. */
 
-import type { HostFunction, Part } from "./manifest.js";
+import type { Part } from "./manifest.js";
+import type { Instance } from "./template.js";
 
 /** Memory on a device. Only the device that made it knows more of it. */
 export interface Allocation {
@@ -9,6 +10,12 @@ export interface Allocation {
 
 /** Called after each command that runs, with its number and what it cost. */
 export type Observer = (command: number, milliseconds: number) => void;
+
+/** What a call has ended as, and the results that it allocated itself, since their shapes come from data. */
+export interface Outcome {
+  readonly instance: Instance;
+  readonly late: Allocation[];
+}
 
 /**
  * Operations take effect in the order in which they are issued, as in a GPU's queue. So a caller may issue a call,
@@ -27,15 +34,15 @@ export interface Device {
   read(allocation: Allocation): ArrayBuffer | Promise<ArrayBuffer>;
   free(allocation: Allocation): void;
   /**
-   * Runs `host`, which is an entry point's template at the shapes of these inputs. An output is the same allocation as
-   * an input only where the signature has that alias.
+   * Runs an entry point's instance for the shapes of these inputs. An output is the same allocation as an input only
+   * where the signature has that alias.
    */
   call(
     entry: number,
-    host: HostFunction,
+    instance: Instance,
     inputs: Allocation[],
     outputs: Allocation[],
     observe?: Observer,
-  ): void | Promise<void>;
+  ): Outcome | Promise<Outcome>;
   stop(): void;
 }

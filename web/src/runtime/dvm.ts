@@ -2,8 +2,9 @@
 
 import { checksum } from "./checksum.js";
 import { DavitError, ensure } from "./error.js";
-import { type Contents, type Manifest, type Part, type Section, item } from "./manifest.js";
+import { type Contents, type Manifest, type Part, type Section, type Variant, item } from "./manifest.js";
 import { runnableTargets } from "./platform.js";
+import type { Store } from "./store.js";
 
 const MAGIC = [0x89, 0x44, 0x56, 0x4d, 0x0d, 0x0a, 0x1a, 0x0a];
 const VERSION = 2;
@@ -14,24 +15,26 @@ const TRAILER_BYTES = 16;
 /** What a variant may require of an engine that takes its target. Any other word rules the variant out. */
 const KNOWN = ["wasm32", "simd128", "relaxed-simd", "webgpu", "longLoops"];
 
-export function openModule(file: Uint8Array, wanted: string | undefined): Contents {
+export function openModule(file: Store, wanted: string | undefined): Contents {
   const { signatures, constants, tensor_program, variants } = readManifest(file);
-  const data = constants.map(({ section }) => verified(file, section));
-  const held = variants.map((variant) => ({ ...variant, executable: verified(file, variant.executable) }));
-  if (tensor_program) verified(file, tensor_program);
-  const variant = choose(held, wanted);
-  const code: Part = {
+  const data = constants.map(({ section }) => section);
+  for (const section of [...data, ...variants.map(({ executable }) => executable)]) verify(file, section);
+  if (tensor_program) verify(file, tensor_program);
+  const variant = choose(variants, wanted);
+  const part: Part = {
     signatures,
-    variant,
-    constantBytes: data.map((bytes) => bytes.length),
+    variant: { ...variant, executable: file.copy(variant.executable.offset, variant.executable.bytes) },
+    constantBytes: data.map(({ bytes }) => bytes),
     readConstant: (number, into) => {
-      into.set(item(data, number));
+      file.read(item(data, number).offset, into);
     },
   };
-  return { target: variant.target, signatures, code, notes: [], save: () => file.slice() };
+  if (file.isStreamed) for (const { offset, bytes } of data) file.expect(offset, bytes);
+  const save = () => file.copy(0, file.length);
+  return { target: variant.target, signatures, part, specialize: undefined, notes: [], save };
 }
 
-function choose(variants: Part["variant"][], wanted: string | undefined): Part["variant"] {
+function choose(variants: Variant<Section>[], wanted: string | undefined): Variant<Section> {
   const usable = variants.filter(({ requires }) => requires.every((word) => KNOWN.includes(word)));
   const holds = (family: string) => usable.some((found) => found.target.startsWith(family));
   const target = wanted ?? (holds("webgpu") && !holds("wasm") ? "webgpu" : "wasm");
@@ -42,29 +45,29 @@ function choose(variants: Part["variant"][], wanted: string | undefined): Part["
   throw new DavitError("invalid", `the module has code for ${held}, and none that runs here`, { help });
 }
 
-function readManifest(file: Uint8Array): Manifest {
-  const isModule = MAGIC.every((byte, n) => file[n] === byte);
+function readManifest(file: Store): Manifest {
+  const header = file.copy(0, Math.min(HEADER_BYTES, file.length));
+  const isModule = MAGIC.every((byte, n) => header[n] === byte);
   ensure(isModule, "this is not a Davit module: a model's source goes to `compile`");
   ensure(file.length >= HEADER_BYTES + TRAILER_BYTES, `the module is truncated: it has only ${file.length} bytes`);
-  const view = new DataView(file.buffer, file.byteOffset, file.length);
-  const version = view.getUint32(MAGIC.length, true);
+  const version = new DataView(header.buffer).getUint32(MAGIC.length, true);
   if (version < 1 || version > VERSION) {
     throw new DavitError(
       "unsupported",
       `the module has format version ${version}, and this Davit reads versions 1 to ${VERSION}`,
     );
   }
-  const trailer = file.length - TRAILER_BYTES;
-  ensure(view.getUint32(trailer + 12, true) === END, "the module is truncated or damaged: its end is missing");
-  const bytes = Number(view.getBigUint64(trailer, true));
-  const json = verified(file, { offset: trailer - bytes, bytes, crc32: view.getUint32(trailer + 8, true) });
-  // A text decoder refuses shared memory, which a slice is not.
-  return JSON.parse(new TextDecoder().decode(json.slice())) as Manifest;
+  const end = file.length - TRAILER_BYTES;
+  const trailer = new DataView(file.copy(end, TRAILER_BYTES).buffer);
+  ensure(trailer.getUint32(12, true) === END, "the module is truncated or damaged: its end is missing");
+  const bytes = Number(trailer.getBigUint64(0, true));
+  verify(file, { offset: end - bytes, bytes, crc32: trailer.getUint32(8, true) });
+  return JSON.parse(new TextDecoder().decode(file.copy(end - bytes, bytes))) as Manifest;
 }
 
-function verified(file: Uint8Array, { offset, bytes, crc32 }: Section): Uint8Array {
-  const section = file.subarray(offset, offset + bytes);
-  const sound = offset >= 0 && section.length === bytes && checksum(section) === crc32;
-  ensure(sound, `the module is damaged: the ${bytes} bytes at ${offset} fail their checksum`);
-  return section;
+function verify(file: Store, { offset, bytes, crc32 }: Section): void {
+  const isWithin = [offset, bytes, file.length - offset - bytes].every((n) => Number.isInteger(n) && n >= 0);
+  let found = 0;
+  if (isWithin) file.each(offset, bytes, (part) => (found = checksum(part, found)));
+  ensure(isWithin && found === crc32, `the module is damaged: the ${bytes} bytes at ${offset} fail their checksum`);
 }

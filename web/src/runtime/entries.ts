@@ -8,7 +8,7 @@ import { type Input, type TensorType, checkShape, inputBytes, typeText } from ".
 /** An extent that each call chooses is -1. If even the rank is open, the shape is `[-1]`. */
 export interface Port extends TensorType {
   readonly name: string;
-  /** Its open extents, if it has any and the model is compiled once for them all. */
+  /** Its open extents, if it has any. A result has none in a model that is compiled for each shape. */
   readonly open?: readonly OpenAxis[];
 }
 
@@ -46,7 +46,7 @@ export function describe({ name, inputs, outputs }: Outline): Entry {
 
 function openAxes({ type, open = [] }: StoredPort<OpenType>): OpenAxis[] {
   let axis = -1;
-  return open.map((extent) => ({ axis: (axis = type.shape?.indexOf(-1, axis + 1) ?? -1), ...extent }));
+  return open.map(({ name, min, max }) => ({ axis: (axis = type.shape?.indexOf(-1, axis + 1) ?? -1), name, min, max }));
 }
 
 /** `main`, or else the first. */

@@ -1,11 +1,11 @@
 /** The WebAssembly device: one memory for all parts of a model, and the VM that runs their host programs. */
 
-import type { Device, Observer } from "./device.js";
+import type { Device, Observer, Outcome } from "./device.js";
 import { DavitError, messageOf } from "./error.js";
 import { type Block, Heap, padded } from "./heap.js";
 import {
+  type Bind,
   type Command,
-  type HostFunction,
   type Part,
   type Slot,
   type Template,
@@ -15,6 +15,7 @@ import {
   tilesOf,
 } from "./manifest.js";
 import { obstacleToThreads } from "./platform.js";
+import { type Instance, fixed } from "./template.js";
 import { allocating, byteLength } from "./tensor.js";
 import { CONTROL_BYTES, Tiles } from "./tiles.js";
 import { Helper } from "./workers.js";
@@ -27,6 +28,14 @@ interface Routine {
   tableBytes: number;
   /** For each thread. */
   scratchBytes: number;
+}
+
+/** The block that one call takes, and the addresses in it: of the arena, the table of bindings and the scratch. */
+interface Frame extends Block {
+  readonly arenaBytes: number;
+  /** For each thread. */
+  readonly scratchBytes: number;
+  readonly table: number;
 }
 
 export class Machine implements Device {
@@ -94,12 +103,13 @@ export class Machine implements Device {
     try {
       // A model that cannot be called is better refused now.
       for (const [number, signature] of part.signatures.entries()) {
-        if (isOpen(signature)) continue;
+        const template = item(entries, number);
+        if (isOpen(signature, template)) continue;
         const sizes = [...signature.inputs, ...signature.outputs].map(({ type }) => padded(byteLength(type)));
-        const { bytes } = this.#layout(item(routines, number), item(entries, number));
-        this.#heap.give(this.#heap.take(sizes.reduce((sum, size) => sum + size, bytes)));
+        const arenaBytes = sizes.reduce((sum, size) => sum + size, template.arena_bytes);
+        this.#heap.give(this.#frame(item(routines, number), arenaBytes, 0));
       }
-      this.#execute(this.#routine(part, executable, initializer), initializer, [], []);
+      this.#execute(this.#routine(part, executable, initializer), fixed(initializer), [], []);
     } catch (error) {
       this.#state.pop();
       this.#heap.give(state);
@@ -117,13 +127,23 @@ export class Machine implements Device {
     return { part, executable, tableBytes, scratchBytes };
   }
 
-  /** Of the block that one call takes: the arena, the table of bindings, then each thread's scratch. */
-  #layout(routine: Routine, { arena_bytes, scratch_bytes = 0 }: Omit<HostFunction, "commands">) {
-    const table = padded(arena_bytes);
-    const scratch = table + routine.tableBytes;
+  /** Takes a frame with so much room, and makes it the one that dispatches use. */
+  #frame(routine: Routine, arenaBytes: number, openScratchBytes: number): Frame {
+    const scratchBytes = padded(Math.max(routine.scratchBytes, openScratchBytes));
     // A line between threads keeps one's prefetches out of the next one's scratch.
-    const scratchBytes = padded(Math.max(routine.scratchBytes, scratch_bytes)) + 64;
-    return { table, scratch, scratchBytes, bytes: scratch + this.#tiles.threads * scratchBytes };
+    const [scratch, stride] = [padded(arenaBytes) + routine.tableBytes, scratchBytes + 64];
+    const block = this.#heap.take(scratch + this.#tiles.threads * stride);
+    this.#tiles.begin(routine.executable, block.address + scratch, stride);
+    return { ...block, arenaBytes, scratchBytes, table: block.address + padded(arenaBytes) };
+  }
+
+  /** The frame itself if it has room for an instance, or else a larger one with the same arena. */
+  #grown(routine: Routine, old: Frame, { arenaBytes, scratchBytes }: Instance): Frame {
+    if (arenaBytes <= old.arenaBytes && scratchBytes <= old.scratchBytes) return old;
+    const frame = this.#frame(routine, Math.max(arenaBytes, old.arenaBytes), Math.max(scratchBytes, old.scratchBytes));
+    this.#heap.bytes.copyWithin(frame.address, old.address, old.address + old.arenaBytes);
+    this.#heap.give(old);
+    return frame;
   }
 
   #constant(part: Part, number: number): Block {
@@ -155,28 +175,44 @@ export class Machine implements Device {
     this.#heap.give(block);
   }
 
-  call(entry: number, host: HostFunction, inputs: Block[], outputs: Block[], observe?: Observer): void {
-    this.#execute(item(this.#entries, entry), host, inputs, outputs, observe);
+  call(entry: number, instance: Instance, inputs: Block[], outputs: Block[], observe?: Observer): Outcome {
+    return this.#execute(item(this.#entries, entry), instance, inputs, outputs, observe);
   }
 
-  #execute(routine: Routine, host: HostFunction, inputs: Block[], outputs: Block[], observe?: Observer): void {
-    const { table, scratch, scratchBytes, bytes } = this.#layout(routine, host);
-    const frame = this.#heap.take(bytes);
+  #execute(routine: Routine, instance: Instance, inputs: Block[], outputs: Block[], observe?: Observer): Outcome {
+    let frame = this.#frame(routine, instance.arenaBytes, instance.scratchBytes);
     const address = ({ pool, offset }: Slot): number => {
       if (pool === "arena") return offset + frame.address;
       if (pool === "state") return offset + (this.#state.find(({ end }) => offset < end)?.shift ?? 0);
       if ("constant" in pool) return offset + this.#constant(routine.part, pool.constant).address;
       return offset + ("input" in pool ? item(inputs, pool.input) : item(outputs, pool.output)).address;
     };
+    const contents = (slot: Slot, bytes = slot.bytes) => this.read({ address: address(slot), bytes });
+    const bind = (at: number, { from }: Bind["bind"]) => {
+      const bound = instance.bind(at, from ? new Int32Array(contents(from)) : undefined);
+      const carried = bound.moves.map(([from, to, bytes]) => [new Uint8Array(contents(from, bytes)), to] as const);
+      frame = this.#grown(routine, frame, (instance = bound.instance));
+      for (const [bytes, to] of carried) this.#heap.bytes.set(bytes, address(to));
+      const first = instance.command(0);
+      if (first && "write" in first) this.#step(routine, first, address, frame.table);
+      return at + 1;
+    };
+    const late: Block[] = [];
     try {
-      this.#tiles.begin(routine.executable, frame.address + scratch, scratchBytes);
-      for (let at = 0, command = host.commands[0]; command; command = host.commands[at]) {
+      for (let at = 0, command = instance.command(0); command; command = instance.command(at)) {
         const start = observe ? performance.now() : 0;
-        const next = this.#step(routine, command, address, frame.address + table) ?? at + 1;
+        const next = "bind" in command ? bind(at, command.bind) : this.#step(routine, command, address, frame.table);
         observe?.(at, performance.now() - start);
-        at = next;
+        at = next ?? at + 1;
       }
+      for (const slot of instance.late()) {
+        const [from, block] = [address(slot), this.#heap.take(slot.bytes)];
+        this.#heap.bytes.copyWithin(block.address, from, from + slot.bytes);
+        late.push(block);
+      }
+      return { instance, late };
     } catch (error) {
+      for (const block of late) this.#heap.give(block);
       throw error instanceof WebAssembly.RuntimeError
         ? new DavitError("bug", `the compiled code failed: ${error.message}`)
         : error;
@@ -186,7 +222,7 @@ export class Machine implements Device {
   }
 
   /** Returns where it jumps to, if it does. Finding an address may grow the memory, so that comes before each view. */
-  #step({ part }: Routine, command: Command, address: (slot: Slot) => number, table: number): number | undefined {
+  #step({ part }: Routine, command: Exclude<Command, Bind>, address: (slot: Slot) => number, table: number) {
     const heap = this.#heap;
     if ("dispatch" in command) {
       const [{ kernel, bindings }, tiles] = [command.dispatch, tilesOf(part.variant.program, command.dispatch)];

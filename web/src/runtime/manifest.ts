@@ -28,8 +28,8 @@ export interface Outline {
 export interface StoredPort<Type> {
   name: string;
   type: Type;
-  /** One for each extent that is -1. Version 1 lacks it, and so does a model that is compiled for each shape. */
-  open?: { name: string; min: number; max: number }[];
+  /** One for each extent that is -1. Version 1 lacks it, and so do the results of a model compiled for each shape. */
+  open?: { name: string; min: number; max: number; from_data?: boolean }[];
 }
 
 export interface OpenType {
@@ -55,30 +55,28 @@ export interface HostProgram {
   /** Where the count of tiles is open, each dispatch has its own. */
   kernels: { name: string; tiles: number | null; scratch_bytes: number }[];
   state_bytes: number;
-  initializer: HostFunction;
+  initializer: Template;
   entries: Template[];
-}
-
-export interface HostFunction {
-  arena_bytes: number;
-  /** The most that one of its kernels needs for each thread, of those whose need is open. */
-  scratch_bytes?: number;
-  commands: Command[];
 }
 
 /** A number from 0 on stands for itself, and -1, -2, ... for the values of a template's formulas in order. */
 export type Quantity = number;
 
-/** `extent` is that of an input along an axis. The others work on quantities. */
-export type Operation = "extent" | "add" | "sub" | "mul" | "div" | "min" | "max" | "joint";
+/** `extent` is that of an input along an axis, and `bound` is a register's size. The others work on quantities. */
+export type Operation = "extent" | "bound" | "add" | "sub" | "mul" | "div" | "min" | "max" | "joint";
 
 /** A function in which each offset, length, size and count of tiles is a quantity. */
-export interface Template extends Omit<HostFunction, "commands"> {
-  formulas?: Partial<Record<Operation, [Quantity, Quantity]>>[];
+export interface Template {
+  arena_bytes: Quantity;
+  /** The most that one of its kernels needs for each thread, of those whose need is open. */
+  scratch_bytes?: Quantity;
+  formulas?: Partial<Record<Operation, [Quantity, Quantity] | number>>[];
   /** All must hold before any command runs. */
   checks?: Check[];
   /** The open extents of the outputs, in order. */
   results?: Quantity[];
+  /** Where in the arena the outputs lie that have an extent from data, in order. No command names their pools. */
+  late?: Slot[];
   commands: (Command | { require: Check })[];
 }
 
@@ -99,7 +97,13 @@ export type Command =
   | { jump: number }
   | { release: number }
   | { write: { to: Slot; values: number[] } }
-  | { fail: string };
+  | { fail: string }
+  | Bind;
+
+/** Sets registers to the sizes in a slot, or to a draw for a random op. What is alive then moves to its new place. */
+export interface Bind {
+  bind: { symbols: number[]; from: Slot | null; moves: [before: Slot, after: Slot][] };
+}
 
 export interface Slot {
   pool: "state" | "arena" | { input: number } | { output: number } | { constant: number };
@@ -118,21 +122,29 @@ export interface Part {
   readConstant: (number: number, into: Uint8Array) => void;
 }
 
-/** Compiles an entry point that cannot stay open for inputs of these shapes, as the part that follows so many bytes of state. */
-export type Specialize = (entry: number, shapes: number[][], stateBytes: number) => Part;
+/** Compiles an entry point for inputs of these shapes, as the part that follows so many bytes of state. */
+export type Specialize = (entry: string, shapes: number[][], stateBytes: number) => Part;
 
 /** All that a model is made from, whether it comes from a file or from the compiler. */
 export interface Contents {
   target: string;
   signatures: Outline[];
-  code: Part | Specialize;
+  /** Without it, the model cannot stay open. */
+  part: Part | undefined;
+  /** For the shapes that `part` cannot take. */
+  specialize: Specialize | undefined;
   notes: readonly string[];
   save: () => Uint8Array<ArrayBuffer>;
 }
 
-/** Whether its calls may differ in their shapes. */
-export function isOpen({ inputs }: Signature): boolean {
-  return inputs.some(({ type }) => type.shape.includes(-1));
+/** Whether its calls may differ in their sizes. */
+export function isOpen({ inputs }: Signature, { formulas = [] }: Template): boolean {
+  return formulas.length > 0 || inputs.some(({ type }) => type.shape.includes(-1));
+}
+
+/** Whether an output's shape is known only when the call has ended. */
+export function isLate({ open = [] }: StoredPort<TensorType>): boolean {
+  return open.some((extent) => extent.from_data);
 }
 
 export function tilesOf(
@@ -146,6 +158,7 @@ export function slotsOf(command: Template["commands"][number]): Slot[] {
   if ("dispatch" in command) return command.dispatch.bindings;
   if ("copy" in command) return [command.copy.from, command.copy.to];
   if ("write" in command) return [command.write.to];
+  if ("bind" in command) return command.bind.from ? [command.bind.from] : [];
   return "branch" in command ? [command.branch.on] : [];
 }
 

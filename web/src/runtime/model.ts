@@ -1,11 +1,12 @@
 /** A model that is ready to be called. */
 
-import { type Call, type Keep, perform } from "./call.js";
+import { type Call, type Keep, type Results, perform } from "./call.js";
 import type { Device } from "./device.js";
 import { type Argument, type Entry, type Inputs, type Port, bind, defaultEntry, describe } from "./entries.js";
 import { DavitError, type Location, ensure, loadError } from "./error.js";
+import type { ReadOptions } from "./files.js";
 import { Machine } from "./machine.js";
-import { type Contents, type HostProgram, type Part, item } from "./manifest.js";
+import { type Contents, type HostProgram, type Part, type Template, item } from "./manifest.js";
 import { type Target, cores } from "./platform.js";
 import { type Home, Resident } from "./resident.js";
 import { Instances } from "./template.js";
@@ -16,11 +17,13 @@ import { Gpu } from "./webgpu/gpu.js";
 const MOST_DEFAULT_THREADS = 8;
 const MOST_THREADS = 256;
 
-export interface LoadOptions {
+export interface LoadOptions extends ReadOptions {
   /** By default `wasm`, unless a module has only `webgpu`. */
   target?: Target | undefined;
   /** Counting the caller's. By default one for each core, up to 8. The results do not depend on it. */
   threads?: number | undefined;
+  /** A whole number that makes the model's random ops draw the same in every run. By default it is random itself. */
+  seed?: number | undefined;
 }
 
 export interface RunOptions {
@@ -45,6 +48,12 @@ const abandoned = new FinalizationRegistry((device: Device) => {
   device.stop();
 });
 
+/** Gives each random op the two halves of the seed, and the number of draws before its own. */
+function draws(seed: number): () => number[] {
+  let count = 0;
+  return () => [seed % 2 ** 31, Math.floor(seed / 2 ** 31), count++ % 2 ** 31];
+}
+
 export class Model {
   /** Of the default entry point. */
   readonly inputs: readonly Port[];
@@ -57,19 +66,20 @@ export class Model {
   readonly #defaultEntry: string;
   readonly #home: Home;
   #contents: Contents | undefined;
+  readonly #draw: () => number[];
   #threading: Pick<Device, "threads" | "threadsReason">;
   /** The entry points that the device has, in its order. */
-  readonly #loaded: { instances: Instances; program: HostProgram }[] = [];
-  /** In a model that is compiled for each shape, the number that an entry point has on the device at those shapes. */
+  readonly #loaded: { instances: Instances; program: HostProgram; template: Template }[] = [];
+  /** For the shapes that have been compiled on their own, the number of that entry point on the device. */
   readonly #specialized = new Map<string, number>();
   /** Settles when no shape is being compiled. */
   #compiling: Promise<unknown> = Promise.resolve();
 
-  private constructor(contents: Contents, device: Device) {
+  private constructor(contents: Contents, device: Device, seed: number) {
     this.entries = contents.signatures.map(describe);
     const main = item(this.entries, defaultEntry(contents.signatures));
     [this.inputs, this.outputs, this.#defaultEntry] = [main.inputs, main.outputs, main.name];
-    [this.target, this.notes] = [contents.target, contents.notes];
+    [this.target, this.notes, this.#draw] = [contents.target, contents.notes, draws(seed)];
     [this.#contents, this.#home, this.#threading] = [contents, { device }, device];
     abandoned.register(this.#home, device, this);
   }
@@ -79,16 +89,20 @@ export class Model {
     const wanted = options.threads ?? Math.min(cores(), MOST_DEFAULT_THREADS);
     const valid = Number.isInteger(wanted) && wanted >= 1 && wanted <= MOST_THREADS;
     ensure(valid, `\`threads\` must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}`);
-    const part = typeof contents.code === "function" ? undefined : contents.code;
+    const [{ part }, { seed = Math.floor(Math.random() * 2 ** 53) }] = [contents, options];
+    ensure(Number.isSafeInteger(seed) && seed >= 0, `\`seed\` must be a whole number, not ${seed}`);
     let model: Model | undefined;
     try {
       const kernels = part?.variant.program.kernels;
       const mostTiles = kernels?.reduce((most, { tiles }) => Math.max(most, tiles ?? Infinity), 1) ?? Infinity;
-      model = new Model(contents, contents.target === "webgpu" ? await Gpu.open() : new Machine(wanted, mostTiles));
+      const device = contents.target === "webgpu" ? await Gpu.open() : new Machine(wanted, mostTiles);
+      model = new Model(contents, device, seed);
       if (part) await model.#add(part);
+      options.signal?.throwIfAborted();
       return model;
     } catch (error) {
       model?.dispose();
+      options.signal?.throwIfAborted();
       throw loadError(error);
     }
   }
@@ -111,6 +125,10 @@ export class Model {
    */
   run(inputs?: Inputs, options?: RunOptions & { keep?: undefined }): Promise<Tensor[]>;
   run(inputs: Inputs, options: RunOptions & { keep: true }): Promise<Resident[]>;
+  run<Asked extends number>(
+    inputs: Inputs,
+    options: RunOptions & { keep: readonly Asked[] },
+  ): Promise<Results<Asked, Resident>>;
   run(inputs: Inputs, options: RunOptions & { keep?: Keep | undefined }): Promise<(Tensor | Resident)[]>;
   async run(inputs: Inputs = [], options: RunOptions & { keep?: Keep | undefined } = {}) {
     const prepared = this.#prepare(inputs, options);
@@ -139,8 +157,8 @@ export class Model {
     };
     const call = await this.#prepare(inputs, options);
     for (let left = iterations; left > 0; left--) await this.#perform({ ...call, observe });
-    const { program } = item(this.#loaded, call.entry);
-    return call.host.commands.flatMap((command, number) => {
+    const { program, template } = item(this.#loaded, call.entry);
+    return template.commands.flatMap((command, number) => {
       if (!("dispatch" in command)) return [];
       const { kernel, origins } = command.dispatch;
       const [{ name }, { count, milliseconds }] = [
@@ -173,12 +191,10 @@ export class Model {
   async #add(part: Part): Promise<void> {
     await this.#open().device.add(part);
     const { program } = part.variant;
-    this.#loaded.push(
-      ...part.signatures.map((signature, n) => ({
-        instances: new Instances(signature, item(program.entries, n)),
-        program,
-      })),
-    );
+    for (const [n, signature] of part.signatures.entries()) {
+      const template = item(program.entries, n);
+      this.#loaded.push({ instances: new Instances(signature, template, this.#draw), program, template });
+    }
   }
 
   /** If it is the shapes that exhaust the memory, the error names them. */
@@ -188,21 +204,20 @@ export class Model {
     } catch (error) {
       const { instances } = item(this.#loaded, call.entry);
       if (!(instances.isOpen && error instanceof DavitError && error.diagnostic.fault === "limit")) throw error;
-      const shapes = call.signature.inputs.map(({ type }) => type.shape);
+      const shapes = call.instance.signature.inputs.map(({ type }) => type.shape);
       throw new DavitError("limit", instances.misfit(error.diagnostic.message, shapes));
     }
   }
 
   /** It has to be awaited only if the shapes must be compiled. */
   #prepare(inputs: Inputs, options: RunOptions): Call | Promise<Call> {
-    const { signatures, code } = this.#open().contents;
+    const { signatures, part, specialize } = this.#open().contents;
     const [declared, given] = bind(signatures, options.entry ?? this.#defaultEntry, inputs);
     const shapes = given.map(({ shape }) => [...shape]);
     const call = (entry: number, taken: Argument[]) => {
-      const { signature, host } = item(this.#loaded, entry).instances.at(shapes);
-      return { entry, signature, host, arguments: taken };
+      return { entry, instance: item(this.#loaded, entry).instances.at(shapes), arguments: taken };
     };
-    if (typeof code !== "function") return call(declared, given);
+    if (!specialize || (part && !item(this.#loaded, declared).instances.exceeds(shapes))) return call(declared, given);
 
     const key = JSON.stringify([declared, shapes]);
     const known = this.#specialized.get(key);
@@ -211,7 +226,8 @@ export class Model {
     const copies = given.map(({ shape, data }) => ({ shape, data: data instanceof Resident ? data : data.slice() }));
     const compiled = this.#compiling.then(async () => {
       if (!this.#specialized.has(key)) {
-        await this.#add(code(declared, shapes, this.#loaded.at(-1)?.program.state_bytes ?? 0));
+        const held = this.#loaded.at(-1)?.program.state_bytes ?? 0;
+        await this.#add(specialize(item(signatures, declared).name, shapes, held));
         this.#specialized.set(key, this.#loaded.length - 1);
       }
       return call(this.#specialized.get(key) ?? 0, copies);

@@ -7,8 +7,10 @@ export type Target = "wasm" | "wasm-simd" | "wasm-relaxed" | "webgpu";
 
 /** @internal */
 export interface Builtins {
-  "node:fs/promises": typeof import("node:fs/promises");
+  "node:fs": typeof import("node:fs");
   "node:os": typeof import("node:os");
+  "node:path": typeof import("node:path");
+  "node:url": typeof import("node:url");
   "node:worker_threads": typeof import("node:worker_threads");
   "node:zlib": typeof import("node:zlib");
 }

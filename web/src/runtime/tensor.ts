@@ -89,8 +89,8 @@ export function checkShape(subject: string, shape: readonly number[]): void {
   if (!valid) throw new DavitError("invalid", `the shape of ${subject} must list whole numbers, not ${String(shape)}`);
 }
 
-/** The class of a value, whichever window or worker made it. */
-function kindOf(value: unknown): string {
+/** The class of a value, whichever window or worker made it. @internal */
+export function kindOf(value: unknown): string {
   return Object.prototype.toString.call(value).slice(8, -1);
 }
 

@@ -7,12 +7,15 @@ import type { Assignment } from "./worker.js";
 /** A worker that has not answered by now may never: some browsers start none while a page is hidden or busy. */
 const PATIENCE_MS = 10_000;
 
-/** Of the script, in a browser. */
-let url: string | undefined;
+/** Of each script, in a browser. */
+const urls = new Map<string, string>();
 
-interface Thread {
-  postMessage(assignment: Assignment): void;
+/** In Node, a worker keeps the process alive only after `ref`. */
+export interface Thread {
+  postMessage(message: unknown): void;
   terminate(): unknown;
+  ref?(): void;
+  unref?(): void;
 }
 
 /** A worker, which starts with its first assignment. */
@@ -34,9 +37,15 @@ export class Helper {
           else resolve();
         };
         timer = setTimeout(this.#settle, PATIENCE_MS, new Error("it did not answer"));
-        this.#thread ??= start((error) => {
-          this.#settle(error);
-        });
+        this.#thread ??= startWorker(
+          script,
+          () => {
+            this.#settle();
+          },
+          (error) => {
+            this.#settle(error);
+          },
+        );
         this.#thread.postMessage(assignment);
       });
     } catch (error) {
@@ -53,23 +62,22 @@ export class Helper {
   }
 }
 
-function start(settle: (error?: Error) => void): Thread {
-  const answered = () => {
-    settle();
-  };
+export function startWorker(script: string, answered: (message: unknown) => void, failed: (error: Error) => void) {
   const node = builtin("node:worker_threads");
   if (node) {
-    const worker = new node.Worker(script, { eval: true, execArgv: [] }).on("message", answered).on("error", settle);
+    const worker = new node.Worker(script, { eval: true, execArgv: [] }).on("message", answered).on("error", failed);
     worker.unref();
-    return worker;
+    return worker as Thread;
   }
-  const worker = new Worker((url ??= URL.createObjectURL(new Blob([script], { type: "text/javascript" }))), {
-    name: "davit",
-  });
-  worker.onmessage = answered;
+  const url = urls.get(script) ?? URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+  urls.set(script, url);
+  const worker = new Worker(url, { name: "davit" });
+  worker.onmessage = ({ data }) => {
+    answered(data);
+  };
   worker.onerror = (event) => {
     event.preventDefault();
-    settle(new Error(event.message || "the page's content security policy may lack `worker-src blob:`"));
+    failed(new Error(event.message || "the page's content security policy may lack `worker-src blob:`"));
   };
-  return worker;
+  return worker as Thread;
 }

@@ -1,18 +1,9 @@
 /** The WebGPU device. A call's kernels and the reading of its results are one submission, unless data steers it. */
 
-import type { Device, Observer } from "../device.js";
+import type { Device, Observer, Outcome } from "../device.js";
 import { DavitError, messageOf } from "../error.js";
-import {
-  type Command,
-  type HostFunction,
-  type Part,
-  type Slot,
-  type Template,
-  isOpen,
-  item,
-  slotsOf,
-  tilesOf,
-} from "../manifest.js";
+import { type Command, type Part, type Slot, type Template, isOpen, item, slotsOf, tilesOf } from "../manifest.js";
+import { type Instance, type Move, fixed } from "../template.js";
 import { allocating } from "../tensor.js";
 import { Memory, Spares } from "./memory.js";
 import { Queue, openDevice } from "./queue.js";
@@ -87,13 +78,13 @@ export class Gpu implements Device {
   async add(part: Part): Promise<void> {
     const [queue, { initializer, entries, state_bytes }] = [this.#queue, part.variant.program];
     const kernels = await compileKernels(queue, part);
-    const fixed = entries.filter((_, n) => !isOpen(item(part.signatures, n)));
-    this.#spares.sizesVary ||= fixed.length < entries.length;
+    const closed = entries.filter((entry, n) => !isOpen(item(part.signatures, n), entry));
+    this.#spares.sizesVary ||= closed.length < entries.length;
     await queue.enqueue(async () => {
       const last = this.#state.at(-1);
       const held = last ? last.start + last.bytes : 0;
       const state = new Memory(queue, state_bytes - held, false, held);
-      const arena = new Memory(queue, Math.max(this.#arena.bytes, ...fixed.map((entry) => entry.arena_bytes)));
+      const arena = new Memory(queue, Math.max(this.#arena.bytes, ...closed.map((entry) => entry.arena_bytes)));
       const scratch = initializer.arena_bytes > arena.bytes ? new Memory(queue, initializer.arena_bytes) : arena;
       const unwanted = new Set([state, arena, scratch]);
       this.#state.push(state);
@@ -104,7 +95,7 @@ export class Gpu implements Device {
           this.#lasting.add(pool.constant);
           this.#constant(part, pool.constant);
         }
-        await this.#execute({ part, kernels }, initializer, scratch, [], []);
+        await this.#execute({ part, kernels }, fixed(initializer), scratch, [], []);
         await this.#settle();
         unwanted.add(this.#arena).delete(state);
         unwanted.delete((this.#arena = arena));
@@ -146,7 +137,7 @@ export class Gpu implements Device {
 
   async #finish(): Promise<void> {
     const queue = this.#queue;
-    await Promise.all([queue.submit(), queue.guarded(queue.device.queue.onSubmittedWorkDone())]);
+    await Promise.all([queue.submit(), queue.finished(queue.device.queue.onSubmittedWorkDone())]);
   }
 
   allocate(bytes: number, fill?: Uint8Array | 0): Memory {
@@ -157,9 +148,7 @@ export class Gpu implements Device {
     const staging = this.#spares.take(memory.bytes, true);
     const copied = this.#queue.enqueue(async () => {
       await Promise.all([memory.made, staging.made]);
-      for (const [page, buffer] of memory.buffers.entries()) {
-        this.#queue.encoder.copyBufferToBuffer(buffer, 0, item(staging.buffers, page), 0, buffer.size);
-      }
+      memory.copy(0, staging, 0, memory.bytes);
     });
     return this.#download(staging, copied);
   }
@@ -180,13 +169,41 @@ export class Gpu implements Device {
     this.#queue.enqueue(() => undefined).then(give, give);
   }
 
-  call(entry: number, host: HostFunction, inputs: Memory[], outputs: Memory[], observe?: Observer): Promise<void> {
+  call(entry: number, instance: Instance, inputs: Memory[], outputs: Memory[], observe?: Observer): Promise<Outcome> {
     return this.#queue.enqueue(async () => {
-      this.#arena = this.#grown(this.#arena, host.arena_bytes);
-      this.#sizes = this.#grown(this.#sizes, sizesOf(host)?.bytes ?? 0);
+      this.#arena = this.#grown(this.#arena, instance.arenaBytes);
+      this.#sizes = this.#grown(this.#sizes, sizesOf(instance.command(0))?.bytes ?? 0);
       await Promise.all([...inputs, ...outputs, this.#arena, this.#sizes].map(({ made }) => made));
-      await this.#execute(item(this.#entries, entry), host, this.#arena, inputs, outputs, observe);
+      const last = await this.#execute(item(this.#entries, entry), instance, this.#arena, inputs, outputs, observe);
+      return { instance: last, late: await this.#copies(last.late()) };
     });
+  }
+
+  /** Memory of their own for some slots of the arena. */
+  async #copies(slots: Pick<Slot, "offset" | "bytes">[]): Promise<Memory[]> {
+    const copies = slots.map(({ bytes }) => this.#spares.take(bytes, false));
+    await Promise.all(copies.map(({ made }) => made)).catch((error: unknown) => {
+      for (const copy of copies) this.#spares.give(copy);
+      throw error;
+    });
+    for (const [n, { offset, bytes }] of slots.entries()) this.#arena.copy(offset, item(copies, n), 0, bytes);
+    return copies;
+  }
+
+  /** Gives the arena room for so many bytes, keeping its contents, and makes the moves in it. */
+  async #rearrange(bytes: number, moves: Move[]): Promise<void> {
+    const old = this.#arena;
+    if (bytes > old.bytes) {
+      const arena = new Memory(this.#queue, bytes);
+      await arena.made;
+      old.copy(0, (this.#arena = arena), 0, old.bytes);
+      this.#flush();
+      old.destroy();
+    }
+    const carried = await this.#copies(moves.map(([{ offset }, , bytes]) => ({ offset, bytes })));
+    for (const [n, [, to, bytes]] of moves.entries()) item(carried, n).copy(0, this.#arena, to.offset, bytes);
+    this.#flush();
+    for (const copy of carried) this.#spares.give(copy);
   }
 
   /** A pool with room for so many bytes. The old one goes first, since there may be no room for both. */
@@ -202,16 +219,16 @@ export class Gpu implements Device {
     this.#queue.submit().catch(() => undefined);
   }
 
+  /** Returns the instance that the call has ended as. */
   async #execute(
     { part, kernels }: Code,
-    host: HostFunction,
+    instance: Instance,
     arena: Memory,
     inputs: Memory[],
     outputs: Memory[],
     observe?: Observer,
-  ) {
-    const [{ commands }, sizes] = [host, sizesOf(host)];
-
+  ): Promise<Instance> {
+    const sizes = sizesOf(instance.command(0));
     const memoryOf = ({ pool, offset }: Slot): Memory => {
       if (pool === "arena") return arena;
       if (pool === "state")
@@ -227,10 +244,10 @@ export class Gpu implements Device {
       if (sizes && liesIn(slot, sizes)) return this.#sizes.binding(slot.offset - sizes.offset, slot.bytes);
       return memoryOf(slot).binding(slot.offset, slot.bytes);
     };
-    /** The turns so far of each counted loop that is under way. */
-    const taken = new Map<Command, number>();
+    /** The turns so far of each counted loop that is under way, by the place of its branch. */
+    const taken = new Map<number, number>();
     if (observe) await this.#finish();
-    for (let at = 0, steps = 1, command = commands[0]; command; command = commands[at], steps++) {
+    for (let at = 0, steps = 1, command = instance.command(0); command; command = instance.command(at), steps++) {
       if (steps % PENDING_COMMANDS === 0) await this.#finish();
       const start = observe ? performance.now() : 0;
       const bindings = slotsOf(command).map(bind);
@@ -245,20 +262,23 @@ export class Gpu implements Device {
         if (command.copy.to.bytes > 0 && (from.buffer !== to.buffer || from.offset !== to.offset))
           this.#dispatch(command, this.#copy, bindings, groups);
       } else if ("branch" in command && typeof command.branch.turns === "number") {
-        const soFar = taken.get(command) ?? 0;
+        const soFar = taken.get(at) ?? 0;
         const again = soFar < command.branch.turns;
-        taken.set(command, again ? soFar + 1 : 0);
+        taken.set(at, again ? soFar + 1 : 0);
         next = item(command.branch.targets, Number(again));
       } else if ("branch" in command) {
-        const [{ on, targets }, choice] = [command.branch, await this.#word(item(bindings, 0))];
+        const [{ on, targets }, choice] = [command.branch, new DataView(await this.#peek(item(bindings, 0)))];
         next =
           targets[on.bytes === 1 ? choice.getInt8(0) : choice.getInt32(0, true)] ?? item(targets, targets.length - 1);
       } else if ("jump" in command) {
         next = command.jump;
       } else if ("write" in command) {
-        // A write overtakes whatever has not been submitted.
-        this.#flush();
-        this.#sizes.write(new Uint8Array(Int32Array.from(command.write.values).buffer));
+        this.#write(command);
+      } else if ("bind" in command) {
+        const bound = instance.bind(at, bindings[0] && new Int32Array(await this.#peek(bindings[0])));
+        await this.#rearrange(bound.instance.arenaBytes, bound.moves);
+        [instance, arena] = [bound.instance, this.#arena];
+        this.#write(instance.command(0));
       } else if ("fail" in command) {
         throw new DavitError("invalid", command.fail);
       } else {
@@ -271,6 +291,14 @@ export class Gpu implements Device {
       }
       at = next;
     }
+    return instance;
+  }
+
+  #write(command: Command | undefined): void {
+    if (!command || !("write" in command)) return;
+    // A write overtakes whatever has not been submitted.
+    this.#flush();
+    this.#sizes.write(new Uint8Array(Int32Array.from(command.write.values).buffer));
   }
 
   #dispatch(command: Command, { pipeline, layout }: Kernel, bindings: GPUBufferBinding[], width: number, rows = 1) {
@@ -286,11 +314,12 @@ export class Gpu implements Device {
     pass.dispatchWorkgroups(width, rows);
   }
 
-  async #word({ buffer, offset }: Required<GPUBufferBinding>): Promise<DataView> {
-    const staging = this.#spares.take(4, true);
-    this.#queue.encoder.copyBufferToBuffer(buffer, offset, item(staging.buffers, 0), 0, 4);
+  /** The few words that steer a call, once the work so far has ended. */
+  async #peek({ buffer, offset, size }: Required<GPUBufferBinding>): Promise<ArrayBuffer> {
+    const staging = this.#spares.take(size, true);
+    this.#queue.encoder.copyBufferToBuffer(buffer, offset, item(staging.buffers, 0), 0, size);
     const [, bytes] = await Promise.all([this.#queue.submit(), this.#download(staging)]);
-    return new DataView(bytes);
+    return bytes;
   }
 
   stop(): void {
@@ -298,8 +327,8 @@ export class Gpu implements Device {
   }
 }
 
-/** Where in the arena a function writes its sizes, if it has any. That is the same in every call. */
-function sizesOf({ commands: [first] }: Template): Slot | undefined {
+/** Where in the arena a function writes its sizes, by its first command. That is the same in every call. */
+function sizesOf(first: Template["commands"][number] | undefined): Slot | undefined {
   return first && "write" in first ? first.write.to : undefined;
 }
 
@@ -312,7 +341,7 @@ function compileKernels(queue: Queue, { variant: { executable, program } }: Part
   const module = queue.device.createShaderModule({ code: new TextDecoder().decode(executable.slice()) });
   const types: GPUBufferBindingType[][] = [];
   for (const host of [program.initializer, ...program.entries]) {
-    const sizes = sizesOf(host);
+    const sizes = sizesOf(host.commands[0]);
     const type = (slot: Slot) => (sizes && liesIn(slot, sizes) ? "read-only-storage" : "storage");
     for (const command of host.commands) {
       if ("dispatch" in command) types[command.dispatch.kernel] = command.dispatch.bindings.map(type);

@@ -64,10 +64,21 @@ export class Memory implements Allocation {
     }
   }
 
+  /** Records a copy of so many bytes, in whole words, to another memory. */
+  copy(offset: number, to: Memory, toOffset: number, bytes: number): void {
+    for (let done = 0, end = bytes && inWords(bytes); done < end;) {
+      const [source, sink] = [this.binding(offset + done, 0), to.binding(toOffset + done, 0)];
+      const size = Math.min(end - done, source.buffer.size - source.offset, sink.buffer.size - sink.offset);
+      if (size <= 0) throw new RangeError("the module copies past the end of a pool");
+      this.queue.encoder.copyBufferToBuffer(source.buffer, source.offset, sink.buffer, sink.offset, size);
+      done += size;
+    }
+  }
+
   /** The contents of mappable memory, once the work that was submitted has ended. */
   async download(): Promise<ArrayBuffer> {
     await this.made;
-    await this.queue.guarded(Promise.all(this.buffers.map((buffer) => buffer.mapAsync(GPUMapMode.READ))));
+    await this.queue.finished(Promise.all(this.buffers.map((buffer) => buffer.mapAsync(GPUMapMode.READ))));
     const bytes = allocating(this.bytes, () => new Uint8Array(this.bytes));
     for (const [page, buffer] of this.buffers.entries()) {
       bytes.set(new Uint8Array(buffer.getMappedRange()).subarray(0, this.bytes - page * PAGE_BYTES), page * PAGE_BYTES);

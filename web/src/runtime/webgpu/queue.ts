@@ -102,6 +102,20 @@ export class Queue {
     if (validation) throw new DavitError("bug", `WebGPU refuses to ${purpose}: ${validation.message}`);
   }
 
+  /**
+   * Waits for what the GPU does. Firefox looks for finished work only every 100 ms, or when something is submitted
+   * (Mozilla's bug 1870699), so it gets empty submissions meanwhile.
+   */
+  finished<T>(promise: Promise<T>): Promise<T> {
+    const nudge = () => {
+      this.device.queue.submit([]);
+    };
+    const timer = navigator.userAgent.includes("Firefox/") ? setInterval(nudge, 1) : undefined;
+    return this.guarded(promise).finally(() => {
+      clearInterval(timer);
+    });
+  }
+
   /** What the GPU promised, or the reason why it is gone. A loss may be told a moment after its first effects. */
   async guarded<T>(promise: Promise<T>): Promise<T> {
     const result = await promise.catch(async (error: unknown) => {
