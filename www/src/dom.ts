@@ -46,3 +46,21 @@ export function filePicker(label: string, accept: string, chosen: Chosen): HTMLB
     chooseFiles({ accept }, chosen);
   });
 }
+
+/** A file's name, as a button that removes it. */
+export function removable(name: string, remove: () => void): HTMLButtonElement {
+  return Object.assign(button(name, remove), {
+    className: "removable",
+    title: `Remove ${name}`,
+    ariaLabel: `Remove ${name}`,
+  });
+}
+
+export function saveFile(download: string, content: Blob): void {
+  const href = URL.createObjectURL(content);
+  element("a", { href, download }).click();
+  // Nothing tells a page when a download has begun.
+  setTimeout(() => {
+    URL.revokeObjectURL(href);
+  }, 60_000);
+}

@@ -10,6 +10,7 @@ export function typeName({ dtype, shape, open = [] }: Pick<Port, "shape" | "open
 }
 
 export function duration(milliseconds: number): string {
+  if (milliseconds === 0) return "< 1 µs";
   const round = (value: number) => Number(value.toPrecision(3));
   if (milliseconds >= 1000) return `${round(milliseconds / 1000)} s`;
   return milliseconds >= 1 ? `${round(milliseconds)} ms` : `${round(milliseconds * 1000)} µs`;

@@ -19,8 +19,29 @@ const project = new Project();
 const { workbench } = project;
 
 function offerExamples(): void {
-  find("examples").append(...EXAMPLES.map(({ id, title }) => element("a", { href: `#example=${id}` }, title)));
-  onhashchange = () => project.openLink(location.hash);
+  const links = EXAMPLES.map((example) => {
+    const onclick = (event: MouseEvent) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      void project.openExample(example);
+    };
+    return element("a", { href: `#example=${example.id}`, onclick }, example.title);
+  });
+  find("examples").append(...links);
+  onpopstate = () => project.openLocation();
+  onbeforeunload = () => {
+    project.writeDraft();
+  };
+}
+
+function offerAddresses(): void {
+  const [dialog, field] = [find("addresses", HTMLDialogElement), find("address", HTMLInputElement)];
+  find("open-address").onclick = () => {
+    dialog.showModal();
+  };
+  find("address-form").onsubmit = () => {
+    project.openAddress(new URL(field.value));
+  };
 }
 
 function offerProcessors(): void {
@@ -29,6 +50,7 @@ function offerProcessors(): void {
   menu.append(...[...choices].map((threads) => new Option(count(threads, "thread"), `${threads}`)));
   menu.value = `${Math.min(cores, 8)}`;
   menu.onchange = find("target").onchange = () => {
+    project.remember();
     workbench.compile();
   };
 }
@@ -67,6 +89,7 @@ function connectCommands(): void {
     workbench.stop();
   };
   find("options").oninput = () => {
+    project.remember();
     workbench.compile(PAUSE);
   };
   find("share").onclick = () => project.share();
@@ -85,8 +108,9 @@ function connectCommands(): void {
 }
 
 offerExamples();
+offerAddresses();
 offerProcessors();
 offerThemes();
 acceptFiles();
 connectCommands();
-void project.openLink(location.hash);
+void project.openLocation();

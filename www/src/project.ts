@@ -1,9 +1,10 @@
 /** What is open: an example, a shared program or a person's own files, with its weights and options. */
 
-import { button, find } from "./dom.ts";
+import { find, removable } from "./dom.ts";
 import type { Attachment, Job } from "./engine/engine.ts";
 import { EXAMPLES, type Example } from "./examples/index.ts";
-import { MOST_TEXT, decodeLink, encodeLink } from "./share.ts";
+import { isWeights, sortFiles } from "./files.ts";
+import { type Shared, decodeLink, encodeLink } from "./share.ts";
 import { toast } from "./views/status.ts";
 import { Workbench } from "./workbench.ts";
 
@@ -13,83 +14,151 @@ interface Opened {
   /** The example's own text. */
   readonly original?: string | undefined;
   /** A model that the editor cannot show. */
-  readonly file?: Attachment;
+  readonly file?: Job["model"] & object;
+  /** Whether it came from a file or an address of the person's own. */
+  readonly isOwn?: boolean;
 }
+
+/** What an entry of the browser's history keeps, so that edits outlast a reload and a step back. */
+type Draft = Shared & { readonly name?: string };
+
+/** In milliseconds. Browsers refuse a page that changes its history at every key. */
+const DRAFT_INTERVAL = 400;
 
 let attachments = 0;
 const attach = (file: File): Attachment => ({ id: attachments++, file });
 
-/** A file's text, if it is text and the editor can take it. */
-async function editable(file: File): Promise<string | undefined> {
-  if (file.size > MOST_TEXT) return undefined;
-  const text = await file.text();
-  return text.includes("\0") || text.includes("\ufffd") || /\.onnx$/i.test(file.name) ? undefined : text;
-}
-
 export class Project {
-  readonly workbench = new Workbench(() => this.#job());
+  readonly workbench = new Workbench(
+    () => this.#job(),
+    () => {
+      this.remember();
+    },
+  );
   readonly #options = find("options", HTMLInputElement);
   readonly #target = find("target", HTMLSelectElement);
   #opened: Opened = { name: "model.mlir" };
-  #weights: readonly Attachment[] = [];
+  #attached: readonly Attachment[] = [];
+  /** Stands for an entry of the history while that is being opened. */
+  #opening: object | undefined;
+  #remembering: { isDue: boolean } | undefined;
 
   get name(): string {
     return this.#opened.name;
   }
 
-  get #onGpu(): boolean {
-    return this.#target.value === "webgpu";
+  get #shared(): Shared {
+    const [{ example, original }, { text }] = [this.#opened, this.workbench.editor];
+    const source = text === original ? undefined : text;
+    return { example: example?.id, source, options: this.#options.value, onGpu: this.#target.value === "webgpu" };
   }
 
-  /** Opens what the fragment of a URL holds, or else the first example. */
-  async openLink(fragment: string): Promise<void> {
-    const shared = await decodeLink(fragment).catch((error: unknown) => {
-      toast((error as Error).message);
-    });
-    const named = EXAMPLES.find(({ id }) => id === shared?.example);
-    if (shared?.example && !named) toast(`There is no example called ${shared.example}.`);
-    const example = named ?? (shared?.source === undefined ? EXAMPLES[0] : undefined);
+  /** Opens the history's draft, or what the fragment of the URL holds, or else the first example. */
+  async openLocation(): Promise<void> {
+    const opening = (this.#opening = {});
+    const draft: Draft | undefined =
+      (history.state as Draft | null) ??
+      (await decodeLink(location.hash).catch((error: unknown) => {
+        toast((error as Error).message);
+        return undefined;
+      }));
+    const named = EXAMPLES.find(({ id }) => id === draft?.example);
+    if (draft?.example && !named) toast(`There is no example called ${draft.example}.`);
+    const example = named ?? (draft?.source === undefined ? EXAMPLES[0] : undefined);
     const original = (await example?.source())?.default;
-    if (fragment !== location.hash) return;
-    this.#open({ name: `${example?.id ?? "shared"}.mlir`, example, original }, shared?.source ?? original ?? "");
-    this.#options.value = shared?.options ?? "";
-    if (shared?.onGpu) this.#target.value = "webgpu";
+    if (opening !== this.#opening) return;
+    this.#opening = undefined;
+    const name = draft?.name ?? `${example?.id ?? "shared"}.mlir`;
+    this.#open({ name, example, original }, draft?.source ?? original ?? "");
+    [this.#options.value, this.#target.value] = [draft?.options ?? "", draft?.onGpu ? "webgpu" : "wasm"];
+    this.#setAttached([]);
+  }
+
+  /** Unlike a link, it keeps the target. */
+  openExample({ id }: Example): Promise<void> {
+    this.#leave(`#example=${id}${this.#shared.onGpu ? "&target=webgpu" : ""}`);
+    return this.openLocation();
+  }
+
+  /** Only a person's own request leads here: no link or draft holds an address. */
+  openAddress(address: URL): void {
+    const name = address.pathname.split("/").findLast(Boolean) ?? address.host;
+    this.#openOwn({ name, file: { address: address.href } }, `// The model is read from ${address.host}.`, []);
   }
 
   /** Takes at most one model, with any weights and inputs. Without a model, they go to the one that is open. */
   async openFiles(files: readonly File[]): Promise<void> {
-    const ending = (suffix: string) => files.filter(({ name }) => name.toLowerCase().endsWith(suffix));
-    const [weights, inputs, [archive]] = [ending(".safetensors"), ending(".npy"), ending(".npz")];
-    if (archive) throw new Error(`${archive.name}: give weights as .safetensors, and inputs as .npy.`);
-    const [model, other] = files.filter((file) => !weights.includes(file) && !inputs.includes(file));
-    if (model && other) throw new Error(`Open one model at a time, not both ${model.name} and ${other.name}.`);
+    const { model, photo, inputs, attached } = await sortFiles(files, this.name);
     if (model) {
-      const text = await editable(model);
-      if (text !== undefined) this.#open({ name: model.name }, text);
-      else this.#open({ name: model.name, file: attach(model) }, "// This file is binary, or too long to show.");
-      history.replaceState(null, "", location.pathname);
+      const { file, text } = model;
+      const opened = text === undefined ? { name: file.name, file: attach(file) } : { name: file.name };
+      this.#openOwn(opened, text ?? "// This file is binary, or too long to show.", files);
     }
     if (inputs.length > 0) this.workbench.result.attach(inputs);
-    if (weights.length > 0) {
-      const kept = this.#weights.filter(({ file }) => !weights.some(({ name }) => name === file.name));
-      this.#setWeights([...kept, ...weights.map(attach)]);
-    } else this.workbench.run();
+    if (attached.length > 0) {
+      const kept = this.#attached.filter(({ file }) => !attached.some(({ name }) => name === file.name));
+      this.#setAttached([...kept, ...attached.map(attach)]);
+    } else if (inputs.length > 0) this.workbench.run();
+    if (photo) await this.workbench.result.takePhoto(photo);
   }
 
   /** Puts the program in the address bar, and on the clipboard. */
   async share(): Promise<void> {
-    const [{ example, original, file }, { text }] = [this.#opened, this.workbench.editor];
-    if (file) throw new Error("A link can hold only a program that the editor shows.");
-    const source = text === original ? undefined : text;
-    const shared = { example: example?.id, source, options: this.#options.value, onGpu: this.#onGpu };
-    history.replaceState(null, "", await encodeLink(shared));
-    const caveat = this.#weights.length > 0 ? " It leaves out the weights." : "";
+    if (this.#opened.file) throw new Error("A link can hold only a program that the editor shows.");
+    history.replaceState(null, "", await encodeLink(this.#shared));
+    const caveat = this.#attached.length > 0 ? " It leaves out the weights." : "";
     try {
       await navigator.clipboard.writeText(location.href);
       toast(`The link is copied.${caveat}`);
     } catch {
       toast(`The link is in the address bar.${caveat}`);
     }
+  }
+
+  /** Keeps the program in the history: at once, or soon if it has just done so. */
+  remember(): void {
+    if (this.#remembering) {
+      this.#remembering.isDue = true;
+      return;
+    }
+    const pause = { isDue: false };
+    this.#remembering = pause;
+    this.writeDraft();
+    setTimeout(() => {
+      this.#remembering = undefined;
+      if (pause.isDue) this.remember();
+    }, DRAFT_INTERVAL);
+  }
+
+  writeDraft(): void {
+    if (this.#opening || this.#opened.file) return;
+    history.replaceState({ ...this.#shared, name: this.name } satisfies Draft, "");
+  }
+
+  /** Starts a new entry of the history. */
+  #leave(address: string): void {
+    this.writeDraft();
+    history.pushState(null, "", address);
+  }
+
+  /**
+   * The files that are open pass to the new model, unless another of the person's own was using them. Those are closed,
+   * and named unless some of the files that `came` with it take their place.
+   */
+  #openOwn(opened: Opened, text: string, came: readonly File[]): void {
+    const { result, summary } = this.workbench;
+    const isOther = this.#opened.isOwn && opened.name !== this.name;
+    const [inputs, attached] = [isOther ? result.unbound : result.files, isOther && summary ? [] : this.#attached];
+    const open = [...this.#attached.map(({ file }) => file), ...result.files];
+    const kept = [...attached.map(({ file }) => file), ...inputs, ...came];
+    const closed = open.map(({ name }) => name).filter((name) => !kept.some((file) => file.name === name));
+    if (closed.length > 0) toast(`Closed with ${this.name}: ${closed.join(", ")}.`);
+    this.#leave(location.pathname);
+    this.#opening = undefined;
+    this.#open({ ...opened, isOwn: true }, text);
+    result.attach(inputs);
+    this.#setAttached(attached);
+    this.writeDraft();
   }
 
   #open(opened: Opened, text: string): void {
@@ -102,30 +171,27 @@ export class Project {
     this.workbench.clear();
     this.workbench.editor.open(text, { highlight: opened.example?.highlight ?? "", readOnly: !!opened.file });
     this.workbench.result.open(opened.example?.picture);
-    this.#setWeights([]);
   }
 
-  #setWeights(weights: readonly Attachment[]): void {
-    this.#weights = weights;
-    const chips = weights.map((attachment) => {
-      const chip = button(attachment.file.name, () => {
-        this.#setWeights(weights.filter((other) => other !== attachment));
-      });
-      chip.title = chip.ariaLabel = `Remove ${attachment.file.name}`;
-      return chip;
-    });
+  #setAttached(attached: readonly Attachment[]): void {
+    this.#attached = attached;
+    const chips = attached.map((attachment) =>
+      removable(attachment.file.name, () => {
+        this.#setAttached(attached.filter((other) => other !== attachment));
+      }),
+    );
     find("weights").replaceChildren(...chips);
     this.workbench.compile();
   }
 
   #job(): Job {
-    const [model, threads] = [this.#opened.file, Number(find("threads", HTMLSelectElement).value)];
     return {
-      model: model ?? this.workbench.editor.text,
-      weights: this.#weights,
+      model: this.#opened.file ?? this.workbench.editor.text,
+      weights: this.#attached.filter(({ file }) => isWeights(file)),
+      externalData: this.#attached.filter(({ file }) => !isWeights(file)),
       options: this.#options.value,
-      target: this.#onGpu ? "webgpu" : "wasm",
-      threads,
+      target: this.#target.value === "webgpu" ? "webgpu" : "wasm",
+      threads: Number(find("threads", HTMLSelectElement).value),
     };
   }
 }

@@ -6,6 +6,7 @@ import { find } from "./dom.ts";
 import type { Engine, Job, Listing, Summary } from "./engine/engine.ts";
 import { Abandoned, Problem, Remote } from "./engine/remote.ts";
 import { count, duration } from "./format.ts";
+import { INVITATION, follow } from "./ops.ts";
 import { Editor } from "./views/editor.ts";
 import { Graph } from "./views/graph.ts";
 import { ResultPane } from "./views/result.ts";
@@ -30,10 +31,11 @@ interface Version {
 export class Workbench {
   readonly editor = new Editor(find("editor"), {
     edited: () => {
+      this.edited();
       this.compile(PAUSE);
     },
     picked: (line) => {
-      this.#pick([line], this.editor);
+      this.#follow(line);
     },
   });
   readonly result = new ResultPane(() => {
@@ -51,8 +53,13 @@ export class Workbench {
   readonly #download = find("download", HTMLButtonElement);
   #version: Version | undefined;
   #picked: readonly number[] = [];
+  /** The cursor's line, while that is what is picked. */
+  #followed: number | undefined;
 
-  constructor(readonly job: () => Job) {
+  constructor(
+    readonly job: () => Job,
+    readonly edited: () => void,
+  ) {
     find("stages").append(...this.#stages.map((view) => view.element));
   }
 
@@ -118,6 +125,7 @@ export class Workbench {
     showProblem(find("source-problem"), problem, (location) => {
       this.editor.goTo(location);
     });
+    if (problem) this.editor.keepInView(find("source-pane"));
   }
 
   #rerun(): void {
@@ -153,10 +161,10 @@ export class Workbench {
 
   async #run(version: Version): Promise<void> {
     showState("busy", "Running");
-    const { inputs, sizes, show } = this.result.request();
-    const { results, milliseconds } = await this.#ask(version, "run", inputs, sizes);
+    const { call, show } = this.result.request();
+    const { results, milliseconds } = await this.#ask(version, "run", call);
     show(results);
-    find("timing").textContent = `Ran in ${duration(milliseconds)}`;
+    find("timing").textContent = milliseconds > 0 ? `Ran in ${duration(milliseconds)}` : "Too quick to time in one run";
     version.wanted.add("profile");
   }
 
@@ -174,6 +182,7 @@ export class Workbench {
       view.show(version.summary?.hasProgram ? await this.#ask(version, "stage", view.stage) : COMPILED_ELSEWHERE);
       view.mark(this.#picked, true);
     }
+    if (this.#followed !== undefined) this.#follow(this.#followed);
   }
 
   async #profile(version: Version): Promise<void> {
@@ -188,9 +197,19 @@ export class Workbench {
     return answer;
   }
 
+  /** Marks what became of the op on a line of the source, and says so. An op has code if the flow level names it. */
+  #follow(line: number): void {
+    const coded = this.#stages.find(({ stage }) => stage === "flow")?.origins ?? new Set();
+    const { origins, fate } = follow(this.editor.lines, line, (line) => coded.size === 0 || coded.has(line));
+    this.#pick(origins, this.editor);
+    this.#followed = line;
+    if (coded.size > 0) find("fate").textContent = fate;
+  }
+
   /** Marks these lines of source, and what became of them. Every pane but `from` scrolls to its marks. */
   #pick(lines: readonly number[], from: unknown): void {
-    this.#picked = lines;
+    [this.#picked, this.#followed] = [lines, undefined];
+    find("fate").textContent = INVITATION;
     this.editor.mark(lines);
     if (from !== this.editor && lines.length > 0) this.editor.reveal(Math.min(...lines));
     for (const view of [this.#graph, ...this.#stages]) view.mark(lines, view !== from);

@@ -3,9 +3,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import type { Tensor } from "davit";
+
 import { davit } from "../../web/test/support.ts";
 import { minifloatValues, nearestCode } from "../src/engine/minifloat.ts";
-import { readNpy } from "../src/engine/npy.ts";
+import { readNpy, writeNpy } from "../src/engine/npy.ts";
 import { parseOptions } from "../src/engine/options.ts";
 import { npy } from "./npy.ts";
 
@@ -16,6 +18,18 @@ test("a .npy file may be in either order of axes and of bytes", () => {
   assert.deepEqual(readNpy(npy(">u2", [2, 3], swapped, true)), expected);
   const complex = readNpy(npy(">c8", [1], Uint8Array.of(1, 2, 3, 4, 5, 6, 7, 8)));
   assert.deepEqual([complex.dtype, ...complex.bytes], ["complex<f32>", 4, 3, 2, 1, 8, 7, 6, 5]);
+});
+
+test("a result is written as a .npy file", async () => {
+  for (const [dtype, shape, data] of [
+    ["ui16", [2, 1], Uint16Array.of(1, 2)],
+    ["bf16", [], Uint16Array.of(7)],
+    ["complex<f32>", [1], Float32Array.of(1, 2)],
+  ] as const) {
+    const file = await writeNpy({ name: "y", dtype, shape, data } as Tensor).bytes();
+    assert.deepEqual(readNpy(file), { dtype, shape, bytes: new Uint8Array(data.buffer) });
+    assert.equal((file.length - data.byteLength) % 64, 0);
+  }
 });
 
 test("a bad .npy file is refused with the reason", () => {
@@ -43,6 +57,9 @@ test("each minifloat has the values that the compiler gives it, and a number goe
 test("options are spelled as on the command line", () => {
   const options = { entries: ["f"], dims: { batch: 4, seq: { min: 1, max: 8 } }, shapes: { x: [2, 3] } };
   assert.deepEqual(parseOptions(" --dim batch=4 --entry f --dim seq=1..8  --shape x=2x3"), options);
+  const quoted = { entries: [], dims: { "batch size": 2, "a + 1": 3, "b c": 4, n: [2, 4] }, shapes: {} };
+  assert.deepEqual(parseOptions(`--dim "batch size=2" --dim='a + 1'=3 --dim b\\ c=4 --dim=n=2,4`), quoted);
+  assert.throws(() => parseOptions('--dim "a=1'), /not closed/);
   for (const bad of ["--dim batch=2x3", "--dim seq=1..", "--entry", "batch=4"])
     assert.throws(() => parseOptions(bad), /is not --entry/);
 });

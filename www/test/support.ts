@@ -43,7 +43,9 @@ export async function ready(): Promise<void> {
   assert.equal(await settled(), "ready", (await page.locator(".problem").allInnerTexts()).join(""));
 }
 
-export async function visit(fragment: string, url = server.resolvedUrls?.local[0] ?? ""): Promise<void> {
+export const ADDRESS = server.resolvedUrls?.local[0] ?? "";
+
+export async function visit(fragment: string, url = ADDRESS): Promise<void> {
   await page.goto("about:blank");
   await page.goto(url + fragment);
   await ready();

@@ -1,25 +1,46 @@
 /** All the work that the page hands to its worker: compiling, running and timing one model. */
 
-import { type Dispatch, type Input, type Model, Program, type Stage, type Target, type Tensor, load } from "davit";
+import {
+  type Dispatch,
+  type Input,
+  type Model,
+  Program,
+  type Progress,
+  type Stage,
+  type Target,
+  type Tensor,
+  load,
+} from "davit";
 
 import { type Given, type Sizes, resolveInputs } from "./inputs.ts";
 import { parseOptions } from "./options.ts";
 
-/** The worker gets a new copy of a `File` with each message, so the id tells it which it has read already. */
+/** The worker gets a new copy of a `File` with each message, so the id tells it which it has seen. */
 export interface Attachment {
   readonly id: number;
   readonly file: File;
 }
 
 export interface Job {
-  readonly model: string | Attachment;
+  readonly model: string | Attachment | { readonly address: string };
   readonly weights: readonly Attachment[];
+  readonly externalData: readonly Attachment[];
   readonly options: string;
   readonly target: Target;
   readonly threads: number;
 }
 
-export interface Summary extends Pick<Model, "inputs" | "outputs" | "target" | "threads" | "threadsReason" | "notes"> {
+export interface Call {
+  /** Its position among the model's. */
+  readonly entry: number;
+  readonly inputs: readonly Given[];
+  readonly sizes: Sizes;
+}
+
+export interface Summary extends Pick<
+  Model,
+  "inputs" | "outputs" | "entries" | "target" | "threads" | "threadsReason" | "notes"
+> {
   readonly milliseconds: number;
   /** False for a module that was compiled elsewhere, which has no stages and no IR. */
   readonly hasProgram: boolean;
@@ -39,17 +60,19 @@ export interface Node extends Dispatch {
 /** `done` is from 0 to 1, if it is known. */
 export type Report = (activity: string, done?: number) => void;
 
-const BENCHMARK = { warmUp: 200, milliseconds: 1000 };
+/** In milliseconds. A browser's clock may tick only once in one, so calls are timed in batches that take longer. */
+const BENCHMARK = { warmUp: 200, milliseconds: 1000, batch: 5 };
 const PROFILE = { milliseconds: 40, mostCalls: 200 };
 
 export class Engine {
   readonly #report: Report;
-  #files = new Map<number, Uint8Array>();
+  /** What the program was imported from. A change of target or threads reads no file again. */
+  #imported: string | undefined;
   #program: Program | undefined;
   #model: Model | undefined;
   #target: Target = "wasm";
-  #dependencies: number[][] | undefined;
-  #lastCall: { inputs: Input[]; milliseconds: number } | undefined;
+  #dependencies: (number[][] | undefined)[] = [];
+  #lastCall: { entry: number; inputs: Input[]; options: { entry: string }; milliseconds: number } | undefined;
 
   constructor(report: Report) {
     this.#report = report;
@@ -57,61 +80,74 @@ export class Engine {
 
   async compile(job: Job): Promise<Summary> {
     this.#model?.dispose();
-    this.#program = this.#model = this.#dependencies = this.#lastCall = undefined;
-    const ids = [job.model, ...job.weights].map((part) => typeof part !== "string" && part.id);
-    this.#files = new Map([...this.#files].filter(([id]) => ids.includes(id)));
-    const source = typeof job.model === "string" ? job.model : await this.#read(job.model);
-    const weights = [];
-    for (const attachment of job.weights) weights.push(await this.#read(attachment));
-
-    this.#report("Compiling");
-    const [start, settings] = [performance.now(), { target: (this.#target = job.target), threads: job.threads }];
-    const isModule = typeof source !== "string" && new TextDecoder().decode(source.subarray(1, 4)) === "DVM";
-    this.#program = await Program.import(source, { ...parseOptions(job.options), weights }).catch((error: unknown) => {
-      // A module without its tensor program may still hold code for the target.
-      if (!isModule || weights.length > 0) throw error;
-      return undefined;
-    });
-    this.#model = await (this.#program?.load(settings) ?? load(source as Uint8Array, settings));
-    const { inputs, outputs, target, threads, threadsReason, notes } = this.#model;
+    [this.#model, this.#lastCall, this.#dependencies] = [undefined, undefined, []];
+    let start = performance.now();
+    const onProgress = ({ file, loaded, total }: Progress) => {
+      this.#report(
+        loaded === total ? "Compiling" : `Reading ${file}`,
+        total && loaded < total ? loaded / total : undefined,
+      );
+      start = performance.now();
+    };
+    const settings = { target: (this.#target = job.target), threads: job.threads };
+    const source =
+      typeof job.model === "string" ? job.model : "file" in job.model ? job.model.file : new URL(job.model.address);
+    const imported = JSON.stringify([job.model, job.weights, job.externalData, job.options]);
+    if (imported !== this.#imported) {
+      this.#program = this.#imported = undefined;
+      const weights = job.weights.map(({ file }) => file);
+      const externalData = Object.fromEntries(job.externalData.map(({ file }) => [file.name, file]));
+      const options = { ...parseOptions(job.options), weights, externalData, onProgress };
+      try {
+        [this.#program, this.#imported] = [await Program.import(source, options), imported];
+      } catch (error) {
+        // A module without its tensor program may still hold code for the target.
+        const module = weights.length === 0 && (await moduleBytes(source));
+        if (!module) throw error;
+        this.#model = await load(module, settings);
+      }
+    }
+    this.#model ??= await present(this.#program).load(settings);
+    const { inputs, outputs, entries, target, threads, threadsReason, notes } = this.#model;
     const [milliseconds, hasProgram] = [performance.now() - start, this.#program !== undefined];
-    return { inputs, outputs, target, threads, threadsReason, notes, milliseconds, hasProgram };
+    return { inputs, outputs, entries, target, threads, threadsReason, notes, milliseconds, hasProgram };
   }
 
-  async run(given: readonly Given[], sizes: Sizes): Promise<{ results: Tensor[]; milliseconds: number }> {
+  async run({ entry, inputs: given, sizes }: Call): Promise<{ results: Tensor[]; milliseconds: number }> {
     const model = present(this.#model);
-    const inputs = await resolveInputs(model.inputs, given, sizes);
+    const { name, inputs: ports } = present(model.entries[entry]);
+    const [inputs, options] = [await resolveInputs(ports, given, sizes), { entry: name }];
     const start = performance.now();
-    const results = await model.run(inputs);
-    this.#lastCall = { inputs, milliseconds: performance.now() - start };
+    const results = await model.run(inputs, options);
+    this.#lastCall = { entry, inputs, options, milliseconds: performance.now() - start };
     return { results, milliseconds: this.#lastCall.milliseconds };
   }
 
   /** Repeats the last call for about a second. */
   async benchmark(): Promise<{ median: number; fastest: number; calls: number }> {
-    const [model, { inputs }] = [present(this.#model), present(this.#lastCall)];
+    const [model, { inputs, options }] = [present(this.#model), present(this.#lastCall)];
+    let calls = 0;
     const repeat = async (budget: number) => {
       const times: number[] = [];
       for (let now = performance.now(), end = now + budget; now < end;) {
-        await model.run(inputs);
-        const before = now;
-        times.push((now = performance.now()) - before);
+        const before = { now, calls };
+        for (; now - before.now < BENCHMARK.batch; now = performance.now(), calls++) await model.run(inputs, options);
+        times.push((now - before.now) / (calls - before.calls));
       }
       return times.sort((a, b) => a - b);
     };
     await repeat(BENCHMARK.warmUp);
+    calls = 0;
     const times = await repeat(BENCHMARK.milliseconds);
-    return { median: present(times[times.length >> 1]), fastest: present(times[0]), calls: times.length };
+    return { median: present(times[times.length >> 1]), fastest: present(times[0]), calls };
   }
 
   /** Repeats the last call, and times each dispatch. */
   async profile(): Promise<Node[]> {
-    const { inputs, milliseconds } = present(this.#lastCall);
+    const { entry, inputs, options, milliseconds } = present(this.#lastCall);
     const iterations = Math.min(Math.ceil(PROFILE.milliseconds / milliseconds), PROFILE.mostCalls);
-    const model = present(this.#model);
-    const dispatches = await model.profile(inputs, { iterations });
-    const entry = model.entries.findIndex(({ inputs }) => inputs === model.inputs);
-    const dependencies = (this.#dependencies ??= this.#program?.dependencies(entry, this.#target));
+    const dispatches = await present(this.#model).profile(inputs, { ...options, iterations });
+    const dependencies = (this.#dependencies[entry] ??= this.#program?.dependencies(entry, this.#target));
     return dispatches.map((dispatch, n) => ({ ...dispatch, reads: dependencies?.[n] ?? [] }));
   }
 
@@ -129,22 +165,14 @@ export class Engine {
   save(form: "module" | "ir"): Blob {
     return new Blob([form === "ir" ? present(this.#program).saveIr() : present(this.#model).save()]);
   }
+}
 
-  async #read({ id, file }: Attachment): Promise<Uint8Array> {
-    const known = this.#files.get(id);
-    if (known) return known;
-    try {
-      const [bytes, step] = [new Uint8Array(file.size), 8 << 20];
-      for (let at = 0; at < file.size; at += step) {
-        this.#report(`Reading ${file.name}`, at / file.size);
-        bytes.set(new Uint8Array(await file.slice(at, at + step).arrayBuffer()), at);
-      }
-      this.#files.set(id, bytes);
-      return bytes;
-    } catch (cause) {
-      throw new Error(`cannot read ${file.name}: ${(cause as Error).message}`, { cause });
-    }
-  }
+/** The bytes of the source, if it is a `.dvm`. A model that is loaded from bytes can be saved again. */
+async function moduleBytes(source: string | File | URL): Promise<ArrayBuffer | undefined> {
+  if (source instanceof File) return (await source.slice(1, 4).text()) === "DVM" ? source.arrayBuffer() : undefined;
+  const response =
+    source instanceof URL && source.pathname.endsWith(".dvm") && (await fetch(source).catch(() => false as const));
+  return response && response.ok ? response.arrayBuffer() : undefined;
 }
 
 function present<T>(value: T | undefined): T {

@@ -1,4 +1,6 @@
-/** Reads NumPy's `.npy` format. */
+/** Reads and writes NumPy's `.npy` format. */
+
+import type { Tensor } from "davit";
 
 export interface Npy {
   /** Spelled as Davit spells it, if Davit has the type. */
@@ -31,6 +33,18 @@ export function readNpy(file: Uint8Array): Npy {
   const part = kind === "c" ? width / 2 : width;
   if (order === ">") for (let at = 0; at < size; at += part) bytes.subarray(at, at + part).reverse();
   return { dtype: SPECIAL[kind + digits] ?? `${KINDS[kind] ?? kind}${8 * width}`, shape, bytes };
+}
+
+/** A type that NumPy lacks is bytes of no type, as `ml_dtypes` saves it. */
+export function writeNpy({ dtype, shape, data }: Tensor): Blob {
+  const [, prefix, bits] = /^(f|u?i)(8|16|32|64)$/.exec(dtype) ?? [];
+  const special = Object.keys(SPECIAL).find((code) => SPECIAL[code] === dtype);
+  const code = special ?? (prefix ? `${prefix.charAt(0)}${Number(bits) / 8}` : "V1");
+  const fields = `{'descr': '<${code}', 'fortran_order': False, 'shape': (${shape.map((n) => `${n},`).join(" ")}), }`;
+  // The data starts at a multiple of 64 bytes.
+  const header = `${fields.padEnd(64 * Math.ceil((fields.length + 11) / 64) - 11)}\n`;
+  const start = [Uint8Array.of(0x93), "NUMPY\x01\x00", Uint16Array.of(header.length)];
+  return new Blob([...start, header, data as Uint8Array<ArrayBuffer>]);
 }
 
 /** From column-major order to row-major. */

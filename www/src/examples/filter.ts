@@ -50,7 +50,8 @@ export const filter: PictureKind = {
         changed();
       }),
     );
-    const photo = filePicker("Your photo…", "image/*", ([file]) => void paintPhoto(before, file).then(changed));
+    const takePhoto = (file: File) => paintPhoto(before, file).then(changed);
+    const photo = filePicker("Your photo…", "image/*", ([file]) => void takePhoto(file));
 
     const comparison = element("div", { className: "comparison" }, before.canvas, after.canvas);
     const controls = element("div", { className: "controls" }, ...presets, photo, labelled("Split", split));
@@ -61,6 +62,7 @@ export const filter: PictureKind = {
         { data: pixels(before).filter((_, n) => n % 4 < 3) },
         { data: Float32Array.from(cells, (cell) => cell.valueAsNumber || 0) },
       ],
+      takePhoto,
       show: ({ data }) => {
         paint(after, data as Uint8Array);
       },

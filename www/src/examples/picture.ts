@@ -8,6 +8,7 @@ export interface Picture {
   readonly element: HTMLElement;
   inputs(): Input[];
   show(result: Tensor): void;
+  takePhoto?(file: File): Promise<void>;
 }
 
 export interface PictureKind {

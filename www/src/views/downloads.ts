@@ -1,6 +1,6 @@
 /** The dialog that saves a module, or the IR with the command that finishes it. */
 
-import { element, find } from "../dom.ts";
+import { find, saveFile } from "../dom.ts";
 import { toast } from "./status.ts";
 
 export interface Downloadable {
@@ -25,12 +25,7 @@ export function showDownloads(model: Downloadable): void {
     const control = find(`save-${form}`);
     control.textContent = download;
     control.onclick = async () => {
-      const href = URL.createObjectURL(await model.save(form));
-      element("a", { href, download }).click();
-      // Nothing tells a page when a download has begun.
-      setTimeout(() => {
-        URL.revokeObjectURL(href);
-      }, 60_000);
+      saveFile(download, await model.save(form));
     };
   };
   offer("module", `${stem}.dvm`);

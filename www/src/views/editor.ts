@@ -79,6 +79,17 @@ export class Editor {
     this.reveal(cursorLine(this.#view));
   }
 
+  get lines(): string[] {
+    return this.#view.state.doc.toJSON();
+  }
+
+  /** While a person types, scrolls so that the cursor and all of `pane` are in view. */
+  keepInView(pane: HTMLElement): void {
+    if (!this.#view.hasFocus) return;
+    pane.scrollIntoView({ block: "nearest" });
+    this.#view.dispatch({ effects: EditorView.scrollIntoView(this.#view.state.selection.main.head) });
+  }
+
   mark(lines: readonly number[]): void {
     markLines(this.#view, lines);
   }
@@ -101,7 +112,9 @@ export class Editor {
   #token({ line, column }: Location): { from: number; to: number } {
     const { doc } = this.#view.state;
     const whole = doc.line(Math.min(line, doc.lines));
-    const from = Math.min(whole.from + Math.max(column - 1, 0), whole.to);
-    return { from, to: from + (/^.?[\w.#]*/.exec(doc.sliceString(from, whole.to))?.[0].length ?? 0) };
+    // The compiler counts characters, and the editor counts UTF-16 units.
+    const before = Array.from(whole.text.slice(0, 2 * column)).slice(0, Math.max(column - 1, 0));
+    const from = whole.from + before.join("").length;
+    return { from, to: from + (/^.?[\w.#]*/u.exec(doc.sliceString(from, whole.to))?.[0].length ?? 0) };
   }
 }

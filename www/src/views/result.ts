@@ -3,8 +3,7 @@
 import type { Tensor } from "davit";
 
 import { find } from "../dom.ts";
-import type { Summary } from "../engine/engine.ts";
-import type { Given, Sizes } from "../engine/inputs.ts";
+import type { Call, Summary } from "../engine/engine.ts";
 import type { Picture, PictureKind } from "../examples/picture.ts";
 import { typeName } from "../format.ts";
 import { Tensors } from "./tensors.ts";
@@ -15,8 +14,6 @@ export class ResultPane {
   #example: (PictureKind & { picture: Picture }) | undefined;
   #signature: string | undefined;
   #prefersPicture = true;
-  /** Files that wait for a model to have inputs. */
-  #files: readonly File[] = [];
 
   constructor(readonly changed: () => void) {
     this.#tensors = new Tensors(changed);
@@ -29,44 +26,55 @@ export class ResultPane {
     }
   }
 
+  /** The `.npy` files that are open. */
+  get files(): readonly File[] {
+    return this.#tensors.files;
+  }
+
+  /** Those of them that no input has. */
+  get unbound(): readonly File[] {
+    return this.#tensors.unbound;
+  }
+
   /** Starts afresh for another program. */
   open(kind: PictureKind | undefined): void {
     this.#example = kind && { ...kind, picture: kind.create(this.changed) };
-    [this.#signature, this.#prefersPicture, this.#files] = [kind?.signature, true, []];
-    this.#tensors.setPorts([]);
+    [this.#signature, this.#prefersPicture] = [kind?.signature, true];
+    this.#tensors.clear();
     this.#render();
   }
 
-  compiled({ inputs, outputs }: Summary): void {
+  compiled({ inputs, outputs, entries }: Summary): void {
     this.#signature = [inputs, outputs].map((ports) => ports.map(typeName).join(", ")).join(" -> ");
-    this.#tensors.setPorts(inputs);
+    this.#tensors.setEntries(
+      entries,
+      entries.findIndex((entry) => entry.inputs === inputs),
+    );
     this.#render();
   }
 
-  /** Takes `.npy` files as the inputs of the next run. */
+  /** Takes `.npy` files as inputs. */
   attach(files: readonly File[]): void {
-    [this.#files, this.#prefersPicture] = [files, false];
+    this.#tensors.attach(files);
+    this.#prefersPicture &&= files.length === 0;
     this.#render();
   }
 
-  /** The inputs as they are now, and what shows their results. */
-  request(): { inputs: Given[]; sizes: Sizes; show: (results: readonly Tensor[]) => void } {
-    const [picture, files] = [this.#prefersPicture && this.#fitting(), this.#files];
-    if (picture) {
-      const show = ([first]: readonly Tensor[]) => {
-        if (first) picture.show(first);
-      };
-      return { inputs: picture.inputs(), sizes: new Map(), show };
-    }
-    this.#files = [];
-    this.#tensors.attach(files);
-    return {
-      inputs: this.#tensors.inputs(),
-      sizes: this.#tensors.sizes.values(),
-      show: (results) => {
-        this.#tensors.show(results);
-      },
+  async takePhoto(file: File): Promise<void> {
+    const picture = this.#fitting();
+    if (!picture?.takePhoto)
+      throw new Error(`${file.name} is a picture. The image filter takes one; this model takes .npy files.`);
+    await picture.takePhoto(file);
+  }
+
+  /** The call as it is now, and what shows its results. */
+  request(): { call: Call; show: (results: readonly Tensor[]) => void } {
+    const picture = this.#fitting();
+    if (!picture || !this.#prefersPicture) return this.#tensors.request(picture?.inputs() ?? []);
+    const show = ([first]: readonly Tensor[]) => {
+      if (first) picture.show(first);
     };
+    return { call: { entry: 0, inputs: picture.inputs(), sizes: new Map() }, show };
   }
 
   #fitting(): Picture | undefined {

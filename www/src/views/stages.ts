@@ -67,6 +67,11 @@ export class StageView {
     this.#view.setState(EditorState.create({ doc: text, extensions }));
   }
 
+  /** The lines of source that some of its lines came from. */
+  get origins(): Set<number> {
+    return new Set(this.#spans.flatMap((span) => span.origins));
+  }
+
   /** Marks the lines that came from these lines of source. It scrolls to the longest run, which does the most work. */
   mark(origins: readonly number[], scroll: boolean): void {
     const spans = this.#spans.filter((span) => span.origins.some((line) => origins.includes(line)));
