@@ -27,7 +27,7 @@ impl Buffers {
         let store = &self.0[source.0 as usize];
         if offset.saturating_add(bytes) > store.length().into() {
             let truncated = format!("the data is truncated: it ends after {} bytes", store.length());
-            return Err(Diagnostic::invalid(truncated).within(&store.name()));
+            return Err(Diagnostic::invalid(truncated).within(store.name()));
         }
         Ok(store)
     }
