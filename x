@@ -165,11 +165,13 @@ install_browsers() {
 }
 
 install_vulkan() {
-    local share=/usr/share/vulkan
-    if has spirv-val && compgen -G "$share/icd.d/lvp_icd*" >/dev/null &&
+    local share=/usr/share/vulkan tools=$cache/spirv-tools
+    [[ -x $tools/bin/spirv-val ]] || create_environment "$tools" "$root/tests/spirv-environment.yml"
+    PATH=$tools/bin:$PATH
+    if compgen -G "$share/icd.d/lvp_icd*" >/dev/null &&
         [[ -f $share/explicit_layer.d/VkLayer_khronos_validation.json ]]; then return; fi
-    install_packages "the GPU tests need lavapipe, Vulkan's validation layer and spirv-val" \
-        libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-tools
+    install_packages "the GPU tests need lavapipe and Vulkan's validation layer" \
+        libvulkan1 mesa-vulkan-drivers vulkan-validationlayers
 }
 
 install_qemu() {
@@ -219,6 +221,15 @@ ship_wheel() {
     "$root/bitcode/stage-rocm.sh" "$2" "$work"/*/davit || fail "install them there"
     forget_folders "$work"/*/davit/_native.abi3.so
     "$tools/wheel" pack --dest-dir "$1" "$work"/*/ >&2
+}
+
+# Builds the ROCm device libraries from the tree $1, and installs them in $2.
+build_rocm() {
+    local tools=$cache/rocm-tools llvm=$LLVM_SYS_221_PREFIX
+    [[ -x $tools/bin/cmake ]] || create_environment "$tools" "$root/bitcode/rocm-environment.yml"
+    # A tree that runs this pass is older than the toolchain's LLVM, which has dropped it.
+    if grep -qs amdgpu-unify-metadata "$1"/{,amd/device-libs/,device-libs/}cmake/OCL.cmake; then llvm=$tools; fi
+    PATH=$tools/bin:$PATH "$root/bitcode/build-rocm.sh" "$1" "$llvm" "$2"
 }
 
 test_web() {
@@ -317,7 +328,7 @@ dist)
     rocm=$LLVM_SYS_221_PREFIX
     if (($# == 3)); then
         rocm=$CARGO_TARGET_DIR/rocm-device-libs
-        "$root/bitcode/build-rocm.sh" "$3" "$LLVM_SYS_221_PREFIX" "$rocm"
+        build_rocm "$3" "$rocm"
     fi
     "$root/bitcode/stage-rocm.sh" "$rocm" "$1/bin" || fail "install them there, or pass --rocm-source"
     build "${for_release[@]}"

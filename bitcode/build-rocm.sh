@@ -11,7 +11,9 @@ fail() {
 }
 
 source=$1 llvm=$2 prefix=$3
-if [[ -d $source/amd/device-libs ]]; then source=$source/amd/device-libs; fi
+for within in amd device-libs; do
+    if [[ -d $source/$within ]]; then source=$source/$within; fi
+done
 [[ -f $source/CMakeLists.txt && -d $source/ocml && -f $source/LICENSE.TXT ]] ||
     fail "$1 is not the source of the ROCm device libraries: it needs CMakeLists.txt, LICENSE.TXT and ocml/"
 command -v cmake >/dev/null || fail "building the ROCm device libraries needs cmake"

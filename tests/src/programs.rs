@@ -115,10 +115,63 @@ pub fn argsort([rows, columns]: [u64; 2]) -> String {
     seeded(&format!("{rows}x{columns}xi64"), &(scrambled("a", rows, columns, "f64") + &body))
 }
 
+/// Where each row first has its greatest element. Most are tied.
+pub fn argmax([rows, columns]: [u64; 2]) -> String {
+    let (keys, places) = (format!("tensor<{rows}x{columns}xf32>"), format!("tensor<{rows}x{columns}xi32>"));
+    let body = format!(
+        "%i = stablehlo.iota dim = 1 : {places}
+         %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+         %zero = stablehlo.constant dense<0> : tensor<i32>
+         %k, %r = \"stablehlo.reduce\"(%a, %i, %least, %zero) <{{dimensions = array<i64: 1>}}> ({{
+           ^bb0(%x: tensor<f32>, %p: tensor<i32>, %y: tensor<f32>, %q: tensor<i32>):
+             %above = stablehlo.compare GT, %x, %y : (tensor<f32>, tensor<f32>) -> tensor<i1>
+             %nan = stablehlo.compare NE, %x, %x : (tensor<f32>, tensor<f32>) -> tensor<i1>
+             %wins = stablehlo.or %above, %nan : tensor<i1>
+             %tied = stablehlo.compare EQ, %x, %y : (tensor<f32>, tensor<f32>) -> tensor<i1>
+             %before = stablehlo.compare LT, %p, %q : (tensor<i32>, tensor<i32>) -> tensor<i1>
+             %first = stablehlo.and %tied, %before : tensor<i1>
+             %stays = stablehlo.or %wins, %first : tensor<i1>
+             %z = stablehlo.select %wins, %x, %y : tensor<i1>, tensor<f32>
+             %s = stablehlo.select %stays, %p, %q : tensor<i1>, tensor<i32>
+             stablehlo.return %z, %s : tensor<f32>, tensor<i32>
+         }}) : ({keys}, {places}, tensor<f32>, tensor<i32>) -> (tensor<{rows}xf32>, tensor<{rows}xi32>)"
+    );
+    seeded(&format!("{rows}xi32"), &(scrambled("a", rows, columns, "f32") + &body))
+}
+
+/// Attention over f16, whose results are not exact.
+pub fn attention([queries, keys, width]: [u64; 3]) -> String {
+    let (scores, rows) = (format!("tensor<{queries}x{keys}xf32>"), format!("tensor<{queries}xf32>"));
+    let (weights, memory) = (format!("tensor<{queries}x{keys}xf16>"), format!("tensor<{keys}x{width}xf16>"));
+    let body = format!(
+        "%dots = stablehlo.dot_general %q, %k, contracting_dims = [1] x [1]
+             : (tensor<{queries}x{width}xf16>, {memory}) -> {scores}
+         %scale = stablehlo.constant dense<0.03> : {scores}
+         %s = stablehlo.multiply %dots, %scale : {scores}
+         %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+         %peak = stablehlo.reduce(%s init: %least) applies stablehlo.maximum across dimensions = [1]
+             : ({scores}, tensor<f32>) -> {rows}
+         %peaks = stablehlo.broadcast_in_dim %peak, dims = [0] : ({rows}) -> {scores}
+         %d = stablehlo.subtract %s, %peaks : {scores}
+         %e = stablehlo.exponential %d : {scores}
+         %zero = stablehlo.constant dense<0.0> : tensor<f32>
+         %sum = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [1]
+             : ({scores}, tensor<f32>) -> {rows}
+         %sums = stablehlo.broadcast_in_dim %sum, dims = [0] : ({rows}) -> {scores}
+         %p = stablehlo.divide %e, %sums : {scores}
+         %h = stablehlo.convert %p : ({scores}) -> {weights}
+         %r = stablehlo.dot_general %h, %k, contracting_dims = [1] x [0]
+             : ({weights}, {memory}) -> tensor<{queries}x{width}xf32>"
+    );
+    let sides = scrambled("q", queries, width, "f16") + &scrambled("k", keys, width, "f16");
+    seeded(&format!("{queries}x{width}xf32"), &(sides + &body))
+}
+
 /// All but the products of 16-bit floats.
 pub fn assorted() -> Vec<String> {
-    let products = [([70, 35, 67], "f32"), ([5, 40, 130], "i8")].map(|(sizes, dtype)| matmul(sizes, dtype));
+    let products = [([70, 35, 67], "f32"), ([5, 40, 130], "i8"), ([72, 40, 64], "f32"), ([1, 520, 72], "f32")];
+    let products = products.map(|(sizes, dtype)| matmul(sizes, dtype));
     let folds = [centre([11, 700], 1), centre([300, 45], 0), centre([1, 140_000], 1), cumulative_sum([3, 1000])];
     // The longer rows exceed workgroup memory.
-    [&products[..], &folds, &[argsort([21, 37]), argsort([2, 1700])]].concat()
+    [&products[..], &folds, &[argmax([3, 5000]), argsort([21, 37]), argsort([2, 1700])]].concat()
 }

@@ -92,7 +92,7 @@ fn gpu_kernels_have_no_races_and_agree() {
     };
     let gpus = [
         gpu(32, 256, 32 << 10, Some(MatrixUnit::Rdna3)),
-        gpu(64, 256, 32 << 10, Some(MatrixUnit::Cdna)),
+        gpu(64, 256, 32 << 10, Some(MatrixUnit::Cdna3)),
         gpu(32, 64, 16 << 10, Some(MatrixUnit::Rdna4)),
         // With so little, small programs take the paths of large ones.
         gpu(4, 8, 512, None),

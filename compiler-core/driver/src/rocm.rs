@@ -6,14 +6,21 @@ use davit_ir::{Result, ensure};
 use crate::{Backend, Target};
 
 /// Each chip's name, architecture, usual wave size and matrix instructions. Waves of 64 run on all of them.
-const CHIPS: [(&str, &str, u64, Option<MatrixUnit>); 11] = [
-    ("gfx90a", "CDNA 2", 64, Some(MatrixUnit::Cdna)),
-    ("gfx942", "CDNA 3", 64, Some(MatrixUnit::Cdna)),
-    ("gfx950", "CDNA 4", 64, Some(MatrixUnit::Cdna)),
+const CHIPS: [(&str, &str, u64, Option<MatrixUnit>); 18] = [
+    ("gfx908", "CDNA 1", 64, None),
+    ("gfx90a", "CDNA 2", 64, Some(MatrixUnit::Cdna2)),
+    ("gfx942", "CDNA 3", 64, Some(MatrixUnit::Cdna3)),
+    ("gfx950", "CDNA 4", 64, Some(MatrixUnit::Cdna3)),
     ("gfx1030", "RDNA 2", 32, None),
+    ("gfx1031", "RDNA 2", 32, None),
+    ("gfx1032", "RDNA 2", 32, None),
+    ("gfx1034", "RDNA 2", 32, None),
+    ("gfx1035", "RDNA 2", 32, None),
+    ("gfx1036", "RDNA 2", 32, None),
     ("gfx1100", "RDNA 3", 32, Some(MatrixUnit::Rdna3)),
     ("gfx1101", "RDNA 3", 32, Some(MatrixUnit::Rdna3)),
     ("gfx1102", "RDNA 3", 32, Some(MatrixUnit::Rdna3)),
+    ("gfx1103", "RDNA 3", 32, Some(MatrixUnit::Rdna3)),
     ("gfx1150", "RDNA 3.5", 32, Some(MatrixUnit::Rdna3)),
     ("gfx1151", "RDNA 3.5", 32, Some(MatrixUnit::Rdna3)),
     ("gfx1200", "RDNA 4", 32, Some(MatrixUnit::Rdna4)),

@@ -39,6 +39,7 @@ pub(crate) fn targets() -> [Target; 4] {
     let full = Shader { bindings: 24, all_integers: true, special_values: true, subgroup: 8, ..base };
     let features = format!(
         "vulkan vulkan1.3 shaderInt64 storageBuffer8BitAccess storageBuffer16BitAccess subgroupShuffle \
+         workgroupMemory32KiB \
          {KEEPS_SPECIAL_VALUES}32"
     );
     let targets = [

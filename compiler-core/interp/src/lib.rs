@@ -34,7 +34,7 @@ pub fn run(
     check_shapes(signature, shapes)?;
     let (sizes, requirements) = (Sizes { shapes, bound: Vec::new() }, BTreeMap::new());
     let constants = borrow("constant", program.constants.iter().map(|constant| constant.ty.clone()), constants)?;
-    let inputs = borrow("input", body.params.iter().map(|&param| sizes.ty(function.ty(param))), inputs)?;
+    
     let mut frame = Frame {
         function,
         sizes,
@@ -43,8 +43,12 @@ pub fn run(
         constants,
         values: vec![None; function.types.len()],
     };
+    let blame = |error| blame_shapes(error, signature, shapes);
+    // The parameters have their types only if this holds.
+    frame.check(body, 0).map_err(blame)?;
+    let inputs = borrow("input", body.params.iter().map(|&param| frame.sizes.ty(function.ty(param))), inputs)?;
     frame.set(&body.params, inputs);
-    frame.finish().map_err(|error| blame_shapes(error, signature, shapes))
+    frame.finish().map_err(blame)
 }
 
 fn borrow<'a>(
@@ -95,7 +99,6 @@ impl<'a> Frame<'a> {
     /// Runs the function's body, whose parameters are set.
     fn finish(mut self) -> Result<Vec<(FixedType, Vec<u8>)>> {
         let body = &self.function.body;
-        self.check(body, 0)?;
         for ((node, dead), done) in body.nodes.iter().zip(deaths(self.function)).zip(1..) {
             self.node(node)?;
             self.check(body, done)?;

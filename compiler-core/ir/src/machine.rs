@@ -115,7 +115,7 @@ pub struct Shader {
     pub subgroup: u64,
 }
 
-/// Instructions with which a wave multiplies two squares of 16-bit floats, and adds a square of f32.
+/// Instructions with which a wave multiplies two squares, and adds a square of sums.
 ///
 /// Thread `t` of the wave holds part of row `t % SIDE` of the left factor, and part of column `t % SIDE` of both the
 /// right factor and the sums. The families differ in which parts.
@@ -126,11 +126,25 @@ pub enum MatrixUnit {
     /// WMMA.
     Rdna4,
     /// MFMA.
-    Cdna,
+    Cdna2,
+    /// MFMA, whose instruction for bytes is twice as deep.
+    Cdna3,
 }
 
 impl MatrixUnit {
     pub const SIDE: u64 = 16;
+
+    /// The type in which it takes both factors, if it multiplies these into such sums. Bytes come as their bits.
+    pub fn factor(self, [left, right]: [DType; 2], sum: DType) -> Option<DType> {
+        let is_mfma = matches!(self, MatrixUnit::Cdna2 | MatrixUnit::Cdna3);
+        match (left, right, sum) {
+            (DType::F16 | DType::BF16, _, DType::F32) if left == right => Some(left),
+            (DType::F32, DType::F32, DType::F32) if is_mfma => Some(left),
+            (DType::I8, DType::I8, DType::I32) => Some(DType::U8),
+            (DType::I8 | DType::U8, DType::I8 | DType::U8, DType::I32) if !is_mfma => Some(DType::U8),
+            _ => None,
+        }
+    }
 
     /// How many elements of each factor a thread holds.
     pub fn factor_lanes(self, wave: u64) -> u64 {
@@ -148,7 +162,7 @@ impl MatrixUnit {
         match self {
             MatrixUnit::Rdna3 => group + (lane * wave / Self::SIDE) as i64,
             MatrixUnit::Rdna4 => group.remainder(2) * 8 + group.quotient(2) * 4 + lane as i64,
-            MatrixUnit::Cdna => group * 4 + lane as i64,
+            MatrixUnit::Cdna2 | MatrixUnit::Cdna3 => group * 4 + lane as i64,
         }
     }
 }

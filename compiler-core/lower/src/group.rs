@@ -80,12 +80,12 @@ fn join_loop(graph: &mut Graph, [test, body]: [BlockId; 2]) -> Option<()> {
 }
 
 /// A kernel's bindings may not overlap, so such a stage cannot share one with a reader of the input.
-fn writes_alias(graph: &Graph, stage: &Stage) -> bool {
+pub fn writes_alias(graph: &Graph, stage: &Stage) -> bool {
     stage.stores.iter().any(|store| graph.buffer(buffer_of(&store.to)).alias.is_some())
 }
 
 /// The axes that a stage could share.
-fn candidate_axes(stage: &Stage) -> Vec<usize> {
+pub fn candidate_axes(stage: &Stage) -> Vec<usize> {
     let count = match stage.kind {
         Kind::Contract(_) => stage.extents.len() - 1,
         Kind::Scatter { .. } => 0,
@@ -185,12 +185,12 @@ fn is_strided(stage: &Stage, grid: &[usize]) -> bool {
 
 /// The axis of a buffer whose coordinate in `access` is just the stage's axis `number`.
 pub fn buffer_axis(graph: &Graph, stage: &Stage, access: &Access, number: usize) -> Option<usize> {
-    let wanted = Index::axis(number, stage.extents[number]);
+    let wanted = Index::axis(number, stage.space()[number]);
     delinearize(&access.index, &graph.buffer(buffer_of(access)).ty.shape).iter().position(|index| *index == wanted)
 }
 
 /// Pairs of a grid axis and the stage's own axis that moves with it in everything that it reads from the group.
-fn shared_axes(graph: &Graph, members: &[StageId], id: StageId) -> Vec<(usize, usize)> {
+pub fn shared_axes(graph: &Graph, members: &[StageId], id: StageId) -> Vec<(usize, usize)> {
     let stage = graph.stage(id);
     let accesses = || members.iter().flat_map(|&member| graph.stage(member).accesses());
     if stage.stores.iter().any(|store| accesses().any(|other| other.memory == store.to.memory)) {

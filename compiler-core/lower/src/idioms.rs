@@ -18,6 +18,9 @@ use crate::graph::{Graph, StageId, axis, buffer_of, in_order, size_expr};
 
 pub fn simplify_idioms(graph: &mut Graph) {
     for id in graph.stages.ids() {
+        let stage = graph.stage(id);
+        let found = stage.exprs.iter().find_map(|expr| Some(as_softmax(graph, stage, expr)?.weights));
+        graph.softmaxes.extend(found);
         if divide_after_product(graph, id).is_some() {
             continue;
         }

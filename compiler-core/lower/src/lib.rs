@@ -2,6 +2,7 @@
 
 mod allocate;
 mod arrange;
+mod attend;
 mod coalesce;
 mod count;
 mod embed;

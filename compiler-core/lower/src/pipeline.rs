@@ -7,6 +7,7 @@ use davit_ir::{Diagnostic, Result, flow, hal, tensor};
 
 use crate::allocate::allocate;
 use crate::arrange::arrange_operands;
+use crate::attend::group_attention;
 use crate::coalesce::coalesce_copies;
 
 use crate::embed::embed_temporaries;
@@ -38,7 +39,7 @@ pub struct Lowered {
 type Pass = fn(&mut Graph, &Machine);
 
 /// `fuse` makes the graph, and the others change it.
-const PIPELINE: [(&str, Pass); 15] = [
+const PIPELINE: [(&str, Pass); 16] = [
     ("fuse", |_, _| {}),
     ("codes", multiply_codes),
     ("idioms", |graph, _| simplify_idioms(graph)),
@@ -52,6 +53,7 @@ const PIPELINE: [(&str, Pass); 15] = [
     ("hoist", |graph, _| hoist_invariants(graph)),
     ("share", |graph, _| share_state(graph)),
     ("coalesce", |graph, _| coalesce_copies(graph)),
+    ("attend", group_attention),
     ("group", group_stages),
     ("reuse", |graph, _| reuse_operands(graph)),
 ];

@@ -194,6 +194,12 @@ pub struct Doctor {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Run a set of programs on each device, compare them with the interpreter, and time them
+    #[arg(long)]
+    pub check: bool,
+    /// Check only this target
+    #[arg(long, value_name = "NAME", requires = "check")]
+    pub target: Option<String>,
     #[command(flatten)]
     pub libraries: DeviceLibraries,
 }

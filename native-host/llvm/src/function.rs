@@ -221,14 +221,14 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
                 &operands.iter().map(|&x| self.get(x)).collect::<Vec<_>>(),
                 ty.dtype,
             )?,
-            Expr::MatrixProduct { unit, dtype, operands } => {
-                intrinsics::matrix_product(ops, *unit, *dtype, operands.map(|x| self.get(x)))?
+            Expr::MatrixProduct { unit, dtypes, operands } => {
+                intrinsics::matrix_product(ops, *unit, *dtypes, operands.map(|x| self.get(x)))?
             }
-            Expr::Exchange(..) => unreachable!("only shaders exchange values"),
+            Expr::Exchange(x, bits) => intrinsics::exchange(ops, self.get(*x), *bits)?,
             Expr::LaneNumbers => ops.constant(ty, |lane| lane),
             Expr::Splat(x) => ops.splat(self.get(*x), ty)?,
             Expr::Apply(ScalarOp::Convert(DType::F16), operands) if self.kernel.threads.is_some() => {
-                intrinsics::narrow(ops, self.get(operands[0]))?
+                intrinsics::narrow(ops, self.get(operands[0]), ty)?
             }
             Expr::Apply(op, operands) => {
                 let values: Vec<_> = operands.iter().map(|&x| self.get(x)).collect();

@@ -74,7 +74,7 @@ fn inspect_shows_dimensions_by_name_with_their_bounds() {
     let input = &bounded["entries"][0]["inputs"][0];
     assert_eq!(
         (&input["type"]["shape"], &input["open"]),
-        (&json!([-1]), &json!([{ "name": "x.0", "min": 1, "max": 100 }]))
+        (&json!([-1]), &json!([{ "name": "x.0", "min": 1, "max": 100, "from_data": false }]))
     );
     assert!((40_000..400_000).contains(&bounded["targets"][0]["arena_bytes"].as_u64().unwrap()), "{bounded}");
     assert_eq!(describe("")["targets"][0]["arena_bytes"], Value::Null);

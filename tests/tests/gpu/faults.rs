@@ -4,7 +4,7 @@ use std::process::Command;
 
 use davit_tests::{Folder, programs};
 
-use crate::{ENVIRONMENT, assert_says, ending, folder_with};
+use crate::{ENVIRONMENT, assert_says, ending, folder_with, validated};
 
 const RUN: &str = "run model.mlir --target vulkan --input 4xf32=1";
 
@@ -49,12 +49,25 @@ fn a_lesser_gpu_gets_the_base_target_and_refuses_f64() {
     let folder = with_shim(&programs::math("i64", &["add"]));
     folder.succeed("compile model.mlir --target vulkan -o model.dvm");
     for model in ["model.mlir --target vulkan", "model.dvm"] {
-        let mut bench = shimmed(&folder, "narrow", &format!("bench {model} --iterations 1 --json"));
-        assert_says(&ending(0, &mut bench), &["\"vulkan-base\""]);
+        for fault in ["narrow", "small"] {
+            let mut bench = shimmed(&folder, fault, &format!("bench {model} --iterations 1 --json"));
+            assert_says(&ending(0, &mut bench), &["\"vulkan-base\""]);
+        }
     }
     folder.write("model.mlir", programs::math("f64", &["add"]).as_bytes());
     let refusal = ending(1, &mut shimmed(&folder, "narrow", "run model.mlir --target vulkan --input 4xf64=1"));
     assert_says(&refusal, &["llvmpipe", "lacks: shaderFloat64"]);
+}
+
+#[test]
+fn the_check_passes_a_sound_gpu_and_fails_one_that_gives_a_wrong_value() {
+    let folder = with_shim("");
+    let report = ending(0, &mut folder.command("doctor --check"));
+    assert_says(&report, &["cpu: ", "vulkan-base: llvmpipe", "vulkan-full: ", "webgpu: ", "GFLOP/s", "GB/s"]);
+    let output = validated(&mut shimmed(&folder, "skip", "doctor --check --target vulkan-base"));
+    assert_says(&String::from_utf8_lossy(&output.stdout), &["WRONG element", "and should be"]);
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["programs failed the check"]);
+    assert_eq!(output.status.code(), Some(1));
 }
 
 /// Whichever step fails, the error says why, and the layer finds nothing leaked.

@@ -52,7 +52,7 @@ fn under_validation(body: impl FnOnce()) {
 #[track_caller]
 fn assert_valid_spirv(file: &Path) {
     let output = Command::new("spirv-val").args(["--target-env", "vulkan1.1"]).arg(file).output();
-    let output = output.expect("the tests need spirv-val (Debian: spirv-tools)");
+    let output = output.expect("the tests need spirv-val, which `./x test` installs");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 

@@ -1,5 +1,7 @@
 // Stands in for the Vulkan loader, and passes every call on to it, but as the variable FAULT says:
 //   narrow     the GPU lacks 64-bit types
+//   small      it has 16 KiB of workgroup memory
+//   skip       it leaves out the last workgroup of each dispatch
 //   lose N     submission N, counting from 0, finds the device lost
 //   exhaust N  allocation N finds no memory
 //   leak       no memory is freed
@@ -20,8 +22,16 @@ struct Features {
     uint32_t before[39], float64, int64;
 };
 
+// The start of VkPhysicalDeviceProperties2.
+struct Properties {
+    uint32_t type;
+    void *next;
+    uint32_t before[128], workgroup_bytes;
+};
+
 static void *(*of_instance)(void *, const char *), *(*of_device)(void *, const char *);
 static void (*real_features)(void *, struct Features *);
+static void (*real_properties)(void *, struct Properties *), (*real_dispatch)(void *, uint32_t, uint32_t, uint32_t);
 static int (*real_submit)(void *, uint32_t, void *, void *), (*real_allocate)(void *, void *, void *, void *);
 static int (*real_begin)(void *, void *);
 
@@ -42,6 +52,15 @@ static void note(char letter) {
 static void features(void *gpu, struct Features *found) {
     real_features(gpu, found);
     if (is_fault("narrow", -1)) found->float64 = found->int64 = 0;
+}
+
+static void properties(void *gpu, struct Properties *found) {
+    real_properties(gpu, found);
+    if (is_fault("small", -1)) found->workgroup_bytes = 16 << 10;
+}
+
+static void dispatch(void *commands, uint32_t x, uint32_t y, uint32_t z) {
+    real_dispatch(commands, x - is_fault("skip", -1), y, z);
 }
 
 static int submit(void *queue, uint32_t count, void *batches, void *fence) {
@@ -65,6 +84,7 @@ static void keep(void) {}
 static void *device_function(void *device, const char *name) {
     void *real = of_device(device, name);
     if (strcmp(name, "vkQueueSubmit") == 0) return real_submit = real, submit;
+    if (strcmp(name, "vkCmdDispatch") == 0) return real_dispatch = real, dispatch;
     if (strcmp(name, "vkAllocateMemory") == 0) return real_allocate = real, allocate;
     if (strcmp(name, "vkFreeMemory") == 0 && is_fault("leak", -1)) return keep;
     if (strcmp(name, "vkBeginCommandBuffer") == 0) return real_begin = real, begin;
@@ -76,5 +96,6 @@ void *vkGetInstanceProcAddr(void *instance, const char *name) {
     void *real = of_instance(instance, name);
     if (strcmp(name, "vkGetDeviceProcAddr") == 0) return of_device = real, device_function;
     if (strcmp(name, "vkGetPhysicalDeviceFeatures2") == 0) return real_features = real, features;
+    if (strcmp(name, "vkGetPhysicalDeviceProperties2") == 0) return real_properties = real, properties;
     return real;
 }

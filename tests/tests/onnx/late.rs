@@ -24,7 +24,7 @@ fn a_call_shapes_its_output_and_the_model_outlives_a_size_that_cannot_be() {
         if !(0..1 << 31).contains(&count) {
             assert_says(
                 &outcome.unwrap_err().to_string(),
-                &[if count < 0 { "an extent is negative" } else { "too many elements" }],
+                &[if count < 0 { "an extent is negative" } else { "an extent is too large" }],
             );
             continue;
         }

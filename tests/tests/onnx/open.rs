@@ -103,12 +103,11 @@ fn a_request_fixes_or_bounds_dimensions_by_name_or_place() {
 
 #[test]
 fn what_needs_a_number_says_which_dimension_to_fix() {
-    let programs: [&[&str]; 5] = [
+    let programs: [&[&str]; 4] = [
         &["y = Squeeze a"],
         &["y = Conv a a"],
         &["y = DFT a"],
         &["s := 3xf32=1,0.123456,1", "y = Resize a _ s"],
-        &["s = Shape a", "f = Cast s to=1", "r = Sqrt f", "t = Cast r to=7", "y = ConstantOfShape t"],
     ];
     let errors = programs.map(|lines| import(taking(&["a: 1 n m f32"], lines)).unwrap_err());
     assert!(errors.iter().all(|error| error.fault == Fault::Unsupported));
@@ -121,8 +120,6 @@ fn what_needs_a_number_says_which_dimension_to_fix() {
           give the extents that it depends on, as in `--dim n=N`
         the Resize node that makes `y`: the scale 0.123456 gives the extent {n} no formula
           give the extents that it depends on, as in `--dim n=N`
-        the ConstantOfShape node that makes `y`: input 0 must be known when compiling, but depends on open dimensions
-          give the extents that it depends on, as in `--dim m=N --dim n=N`
     "#]]
     .assert_eq(&errors.map(|error| format!("{error}\n  {}\n", error.help.as_ref().unwrap())).concat());
 }

@@ -55,6 +55,11 @@ fn products_use_matrix_instructions_and_no_scratch() {
         ("gfx1201", "bf16", "--wavefront-size 64"),
         ("gfx942", "f32", ""),
         ("gfx1100", "f32", ""),
+        ("gfx90a", "i8", ""),
+        ("gfx950", "i8", ""),
+        ("gfx1100", "i8", ""),
+        ("gfx1201", "i8", ""),
+        ("gfx1201", "i8", "--wavefront-size 64"),
     ];
     for (target, dtype, options) in
         chips.chain(others.map(|(chip, dtype, options)| (format!("rocm-{chip}"), dtype, options)))
@@ -64,8 +69,9 @@ fn products_use_matrix_instructions_and_no_scratch() {
         let notes = tool("llvm-readelf --notes");
         let scratch: Vec<&str> = notes.lines().filter(|line| line.contains(".private_segment_fixed_size:")).collect();
         assert!(!scratch.is_empty() && scratch.iter().all(|line| line.ends_with(" 0")), "{target}: {scratch:?}");
-        let instruction = if target.starts_with("rocm-gfx9") { "v_mfma_f32_16x16x16" } else { "v_wmma_f32_16x16x16" };
-        let expected = dtype != "f32" && target != "rocm-gfx1030";
+        let is_cdna = target.starts_with("rocm-gfx9");
+        let instruction = if is_cdna { "v_mfma_" } else { "v_wmma_" };
+        let expected = (is_cdna || dtype != "f32") && !target.starts_with("rocm-gfx103") && target != "rocm-gfx908";
         assert_eq!(tool("llvm-objdump --disassemble").contains(instruction), expected, "{target} {dtype}");
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::libraries::debian_prefix;
-use crate::schedule::agrees;
+use crate::schedule::{agrees, attends};
 use crate::{assert_says, folder_with, link_libraries, programs, staged};
 
 /// The elements of every result that `davit run` printed.
@@ -47,9 +47,16 @@ fn the_driver_chooses_the_code_for_the_chip_that_is_there() {
 #[ignore = "needs a gfx1100"]
 fn products_folds_and_sorts_agree() {
     // In the last, only some threads store a result, but all must multiply.
-    let halves = [([70, 35, 67], "f16"), ([5, 9, 20], "bf16"), ([4, 6, 5], "f16")];
+    let halves = [([70, 35, 67], "f16"), ([5, 9, 20], "bf16"), ([1030, 24, 1024], "f16"), ([4, 6, 5], "f16")];
     let halves = halves.map(|(sizes, dtype)| programs::matmul(sizes, dtype));
     programs::assorted().iter().chain(&halves).for_each(|program| agrees(program, &["--target rocm-gfx1100"]));
+    attends(&["--target rocm-gfx1100"]);
+}
+
+#[test]
+#[ignore = "needs a gfx1100"]
+fn the_check_passes() {
+    assert_says(&folder_with("").succeed("doctor --check --target rocm-gfx1100"), &["attention", "GFLOP/s"]);
 }
 
 #[test]

@@ -25,9 +25,45 @@ fn products_folds_and_sorts_agree() {
 fn every_kind_of_matrix_instruction_agrees() {
     let schedules = ["gfx90a", "gfx1100", "gfx1100 --wavefront-size 64", "gfx1201", "gfx1201 --wavefront-size 64"];
     let options = schedules.map(|chip| format!("--target vm --schedule rocm-{chip}"));
-    for (sizes, dtype) in [([70, 35, 67], "f16"), ([5, 9, 20], "bf16")] {
+    for (sizes, dtype) in [
+        ([70, 35, 67], "f16"),
+        ([5, 9, 20], "bf16"),
+        ([72, 40, 64], "f16"),
+        ([2, 256, 24], "f16"),
+        ([20, 80, 32], "i8"),
+    ] {
         agrees(&programs::matmul(sizes, dtype), &options.each_ref().map(String::as_str));
     }
+}
+
+/// Runs attention with each of the options. Its weights are rounded to f16, and its values are below 8.
+#[track_caller]
+pub fn attends(options: &[&str]) {
+    for sizes in [[70, 150, 64], [33, 47, 40]] {
+        let folder = folder_with(&programs::attention(sizes));
+        let results = |options: &str| {
+            folder.succeed(&format!("run model.mlir --input ui32=7 -o results.npy {options}"));
+            let elements = folder
+                .read("results.npy")
+                .rchunks(4)
+                .take((sizes[0] * sizes[2]) as usize)
+                .map(Vec::from)
+                .collect::<Vec<_>>();
+            elements.into_iter().map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
+        };
+        for options in options {
+            assert!(results(options).zip(results("--target interp")).all(|(a, b)| (a - b).abs() < 0.01), "{options}");
+        }
+    }
+}
+
+#[test]
+fn attention_is_one_kernel_that_stores_no_score() {
+    let schedules = ["gfx942", "gfx1100", "gfx1201 --wavefront-size 64", "gfx1030"];
+    attends(&schedules.map(|chip| format!("--target vm --schedule rocm-{chip}")).each_ref().map(String::as_str));
+    let kernels = folder_with(&programs::attention([70, 150, 64]))
+        .succeed("compile model.mlir --target rocm-gfx942 --emit kernel");
+    assert!(kernels.contains("exp") && !kernels.contains("10500"), "{kernels}");
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! Adds to naga's SPIR-V two things that Vulkan has, and naga cannot express.
+//! Adds to naga's SPIR-V what Vulkan has and naga cannot express, and takes out what Vulkan forbids.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use spirv::{Capability, Decoration, ExecutionMode, Op, StorageClass};
+use spirv::{Capability, Decoration, ExecutionMode, MemorySemantics, Op, StorageClass};
 
 const HEADER_WORDS: usize = 5;
 /// Where the header has the number after the greatest id.
@@ -43,6 +43,46 @@ impl Amended {
         let words: Vec<u32> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
         self.push(Op::Extension, &words);
     }
+}
+
+/// Keeps Vulkan's rules on memory. A workgroup's arrays may have no stride, and a relaxed atomic no storage class. A
+/// binding that passes data between threads must be coherent.
+pub fn keep_memory_rules(words: &[u32]) -> Vec<u32> {
+    let (mut arrays, mut bindings, mut constants) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+    let (mut touched, mut coherent, mut passes_data) = (Vec::new(), BTreeSet::new(), false);
+    for (op, operands) in instructions(words) {
+        match (op, operands) {
+            (Op::TypeArray, &[id, ..]) => _ = arrays.insert(id),
+            (Op::Constant, &[_, id, value]) => _ = constants.insert(id, value),
+            (Op::Variable, &[_, id, class]) if class == StorageClass::StorageBuffer as u32 => _ = bindings.insert(id),
+            (Op::AccessChain, &[_, _, base, ..]) if bindings.contains(&base) => touched.push(base),
+            (Op::ControlBarrier, [_, _, semantics]) => {
+                passes_data |= constants[semantics] & MemorySemantics::UNIFORM_MEMORY.bits() != 0
+            }
+            (Op::FunctionEnd, _) => {
+                let passes_data = std::mem::take(&mut passes_data);
+                coherent.extend(touched.drain(..).filter(|_| passes_data));
+            }
+            _ => {}
+        }
+    }
+    let mut module = Amended::new(words, []);
+    let relaxed = module.id();
+    for (op, operands) in instructions(words) {
+        match (op, operands) {
+            (Op::Decorate, [id, ..]) if arrays.contains(id) => {}
+            (Op::AtomicLoad | Op::AtomicXor, _) => {
+                module.push(op, &[&operands[..4], &[relaxed], &operands[5..]].concat())
+            }
+            _ => module.push(op, operands),
+        }
+        match (op, operands) {
+            (Op::TypeInt, &[word, 32, 0]) => module.push(Op::Constant, &[word, relaxed, 0]),
+            (Op::Decorate, &[id, ..]) if coherent.remove(&id) => module.push(op, &[id, Decoration::Coherent as u32]),
+            _ => {}
+        }
+    }
+    module.0
 }
 
 /// Has every entry point keep NaNs, infinities and the signs of zeros.

@@ -41,7 +41,7 @@ pub fn spirv(kernels: &[Kernel], shader: &Shader) -> Result<Vec<u8>> {
         force_loop_bounding: false,
         ..Default::default()
     };
-    let mut words = spv::write_vec(&module, &info, &options, None).map_err(rejected)?;
+    let mut words = amend::keep_memory_rules(&spv::write_vec(&module, &info, &options, None).map_err(rejected)?);
     if shader.all_integers {
         words = amend::narrow_bindings(&words);
     }

@@ -261,7 +261,9 @@ impl State<'_> {
                 let product = |lane: usize| Some(of(x)[lane]?.to_int() * of(y)[lane]?.to_int());
                 product(2 * lane).zip(product(2 * lane + 1)).map(|(low, high)| Scalar::int(ty.dtype, low + high))
             }
-            Expr::MatrixProduct { unit, dtype, operands } => self.matrix_product(*unit, *dtype, operands, thread, lane),
+            Expr::MatrixProduct { unit, dtypes, operands } => {
+                self.matrix_product(*unit, *dtypes, operands, thread, lane)
+            }
             Expr::Exchange(x, bits) => self.lanes(*x, thread ^ *bits as usize)[lane],
             Expr::Shuffle(x, y, chosen) => {
                 let (x, y, chosen) = (of(x), of(y), usize::from(chosen[lane]));
@@ -285,23 +287,27 @@ impl State<'_> {
     fn matrix_product(
         &self,
         unit: MatrixUnit,
-        dtype: DType,
+        dtypes: [DType; 2],
         operands: &[Value; 3],
         thread: usize,
         lane: usize,
     ) -> Cell {
         const SIDE: usize = MatrixUnit::SIDE as usize;
-        let [left, right, sums] = *operands;
+        let [left, _, sums] = *operands;
         let wave = SIDE * SIDE / self.kernel.ty(sums).lanes as usize;
         let (first, held) = (thread / wave * wave, self.kernel.ty(left).lanes as usize);
         let row =
             unit.row(wave as u64, &Index::constant((thread % wave) as i64), lane as u64).offset().typical() as usize;
-        let factor = |side: Value, line: usize, step: usize| {
-            let bits = self.lanes(side, first + step / held * SIDE + line)[step % held]?.bits();
-            Some(Scalar::from_bits(dtype, bits).convert(DType::F32))
+        let factor = |side: usize, line: usize, step: usize| {
+            let bits = self.lanes(operands[side], first + step / held * SIDE + line)[step % held]?.bits();
+            Some(Scalar::from_bits(dtypes[side], bits).convert(self.kernel.ty(sums).dtype))
         };
         (0..SIDE).try_fold(self.lanes(sums, thread)[lane]?, |sum, step| {
-            Some(ScalarOp::MulAdd.eval(&[factor(left, row, step)?, factor(right, thread % SIDE, step)?, sum]))
+            let (x, y) = (factor(0, row, step)?, factor(1, thread % SIDE, step)?);
+            Some(match dtypes[0].is_float() {
+                true => ScalarOp::MulAdd.eval(&[x, y, sum]),
+                false => ScalarOp::Add.eval(&[ScalarOp::Mul.eval(&[x, y]), sum]),
+            })
         })
     }
 

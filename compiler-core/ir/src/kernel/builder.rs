@@ -198,8 +198,8 @@ impl Builder {
         self.pure(Expr::Call(op, operands.to_vec()), self.ty(operands[0]))
     }
 
-    pub fn matrix_product(&mut self, unit: MatrixUnit, dtype: DType, operands: [Value; 3]) -> Value {
-        self.place(Expr::MatrixProduct { unit, dtype, operands }, self.ty(operands[2]), self.level().0)
+    pub fn matrix_product(&mut self, unit: MatrixUnit, dtypes: [DType; 2], operands: [Value; 3]) -> Value {
+        self.place(Expr::MatrixProduct { unit, dtypes, operands }, self.ty(operands[2]), self.level().0)
     }
 
     pub fn exchange(&mut self, x: Value, bits: u32) -> Value {

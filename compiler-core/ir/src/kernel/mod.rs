@@ -118,11 +118,11 @@ pub enum Expr {
     Apply(ScalarOp, Vec<Value>),
     /// A routine of the machine's math library, on scalars.
     Call(ScalarOp, Vec<Value>),
-    /// The sums after a matrix instruction, given the bits of its two factors of `dtype` and the sums before.
+    /// The sums after a matrix instruction, given the bits of its two factors of `dtypes` and the sums before.
     /// Every thread must reach it.
     MatrixProduct {
         unit: MatrixUnit,
-        dtype: DType,
+        dtypes: [DType; 2],
         operands: [Value; 3],
     },
     /// On a GPU, the value in the thread whose number differs from this one's in these bits. Every thread must reach it.

@@ -61,7 +61,9 @@ impl Display for Expr {
             Expr::Splat(x) => write!(f, "splat {x}"),
             Expr::Apply(op, operands) => write!(f, "{op} {}", list(operands)),
             Expr::Call(op, operands) => write!(f, "call {op} {}", list(operands)),
-            Expr::MatrixProduct { dtype, operands, .. } => write!(f, "matrix_product.{dtype} {}", list(operands)),
+            Expr::MatrixProduct { dtypes: [left, right], operands, .. } => {
+                write!(f, "matrix_product.{left}.{right} {}", list(operands))
+            }
             Expr::Exchange(x, bits) => write!(f, "exchange {x}, {bits}"),
             Expr::DotQuads(operands) => write!(f, "dot_quads {}", list(operands)),
             Expr::DotPairs(x, y) => write!(f, "dot_pairs {x}, {y}"),

@@ -132,11 +132,13 @@ impl Scopes<'_> {
             Expr::Call(op, _) => {
                 ty.lanes == 1 && matches!(ty.dtype, DType::F32 | DType::F64) && types == vec![ty; op.arity()]
             }
-            Expr::MatrixProduct { unit, dtype, .. } => {
+            Expr::MatrixProduct { unit, dtypes, .. } => {
                 let wave = MatrixUnit::SIDE * MatrixUnit::SIDE / ty.lanes;
-                let factor = Type { dtype: DType::U16, lanes: unit.factor_lanes(wave) };
+                let factor = Type { lanes: unit.factor_lanes(wave), ..types[0] };
+                let is_taken =
+                    unit.factor(*dtypes, ty.dtype).is_some_and(|taken| taken.bytes() == factor.dtype.bytes());
                 let whole_waves = self.kernel.threads.is_some_and(|threads| threads.is_multiple_of(wave));
-                whole_waves && dtype.is_half() && ty.dtype == DType::F32 && types == [factor, factor, ty]
+                whole_waves && is_taken && types == [factor, factor, ty]
             }
             Expr::Exchange(_, bits) => types == [ty] && Some(u64::from(*bits)) < self.kernel.threads,
             Expr::DotPairs(..) => {

@@ -204,7 +204,7 @@ impl Builder {
     pub fn amend(
         &mut self,
         block: Block,
-        body: &dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+        body: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Block> {
         let results = block.results.clone();
         self.block(&[], |b, _| {

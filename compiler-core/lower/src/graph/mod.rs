@@ -28,6 +28,8 @@ pub struct Graph {
     pub symbols: BTreeSet<Symbol>,
     /// The blocks that are the bodies of loops, and have the same sizes in every turn.
     pub bodies: BTreeSet<BlockId>,
+    /// The stages that compute a softmax's exponentials.
+    pub softmaxes: BTreeSet<StageId>,
 }
 
 pub struct Buffer {
@@ -157,8 +159,9 @@ impl Buffer {
 
 impl Graph {
     pub fn new() -> Graph {
-        let (buffers, entries, symbols, bodies) = Default::default();
-        let mut graph = Graph { buffers, stages: Table::new(), blocks: Table::new(), entries, symbols, bodies };
+        let (buffers, entries, symbols, bodies, softmaxes) = Default::default();
+        let mut graph =
+            Graph { buffers, stages: Table::new(), blocks: Table::new(), entries, symbols, bodies, softmaxes };
         graph.add_block();
         graph
     }

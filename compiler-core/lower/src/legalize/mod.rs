@@ -57,3 +57,13 @@ fn expand<'a>(op: ScalarOp, operands: &[Term<'a>], dtype: DType) -> Term<'a> {
         _ => integer::expand(op, operands),
     }
 }
+
+/// The vector of these scalars.
+pub fn join(b: &mut Builder, scalars: &[Value]) -> Value {
+    let lanes = scalars.len() as u64;
+    let first = b.splat(scalars[0], lanes);
+    (1..lanes).fold(first, |joined, lane| {
+        let next = b.splat(scalars[lane as usize], lanes);
+        b.shuffle(joined, next, (0..lanes).map(|other| if other == lane { lanes + lane } else { other }))
+    })
+}

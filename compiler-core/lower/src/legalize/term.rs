@@ -71,7 +71,15 @@ impl<'a> Term<'a> {
     /// Leaves `op` to the machine's math library.
     pub fn call(op: ScalarOp, operands: &[Term<'a>]) -> Term<'a> {
         let values: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
-        operands[0].then(|b| b.call(op, &values))
+        operands[0].then(|b| {
+            let lanes = values.iter().map(|&x| b.ty(x).lanes).fold(1, u64::max);
+            let call = |lane| {
+                let scalars = Vec::from_iter(values.iter().map(|&x| b.extract(x, lane)));
+                b.call(op, &scalars)
+            };
+            let results = Vec::from_iter((0..lanes).map(call));
+            super::join(b, &results)
+        })
     }
 
     fn then(self, make: impl FnOnce(&mut Builder) -> Value) -> Term<'a> {

@@ -83,7 +83,15 @@ pub fn doctor(options: &Doctor) -> Result<()> {
     match &hip {
         Ok((hip, gpus)) => {
             text += &format!("HIP       {}\n", hip.path.display());
-            gpus.iter().for_each(|gpu| text += &format!("GPU       {}: --target rocm-{}\n", gpu.name, gpu.chip));
+            for Gpu { name, chip, .. } in gpus {
+                let is_known = chips.iter().any(|options| options.chip == *chip);
+                let advice = if is_known {
+                    format!("--target rocm-{chip}")
+                } else {
+                    format!("there is no target for {chip}; use --target vulkan")
+                };
+                text += &format!("GPU       {name}: {advice}\n");
+            }
             text += if gpus.is_empty() { "GPU       HIP finds none\n" } else { "" };
         }
         Err(error) => text += &format!("HIP       {}\n", trouble(error)),

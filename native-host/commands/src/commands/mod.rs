@@ -1,6 +1,7 @@
 //! One file for each subcommand.
 
 mod bench;
+mod check;
 mod compile;
 mod completions;
 mod demo;
@@ -25,6 +26,7 @@ pub fn execute(command: &Command, model: Option<&File>, start_core: StartCore) -
         Command::Bench(options) => bench::bench(options, model(), start_core),
         Command::Inspect(options) => inspect::inspect(options, model(), start_core),
         Command::Targets(options) => targets::targets(options),
+        Command::Doctor(options) if options.check => check::check(options, start_core),
         Command::Doctor(options) => doctor::doctor(options),
         Command::Demo => demo::demo(start_core),
         Command::Completions { shell } => completions::completions(*shell),

@@ -26,6 +26,14 @@ pub fn barrier(ops: &Ops) -> Built<()> {
     Ok(())
 }
 
+/// The 32 bits of the thread whose number differs in `bits`, which are among the lowest five.
+pub fn exchange<'ctx>(ops: &Ops<'_, 'ctx>, x: BasicValueEnum<'ctx>, bits: u32) -> Built<BasicValueEnum<'ctx>> {
+    let word = ops.context.i32_type();
+    // Three masks of five bits, from the lowest on: and, or, xor.
+    let operands = [ops.builder.build_bit_cast(x, word, "")?, word.const_int(u64::from(bits << 10 | 31), false).into()];
+    ops.builder.build_bit_cast(ops.intrinsic("llvm.amdgcn.ds.swizzle", &[], &operands)?, x.get_type(), "")
+}
+
 /// Calls the device library's routine for `op`.
 pub fn library_call<'ctx>(
     ops: &Ops<'_, 'ctx>,
@@ -43,30 +51,69 @@ pub fn library_call<'ctx>(
 }
 
 /// Rounds an f32 to f16. LLVM 22 would fold a plain conversion and a product into one instruction that turns -0 into 0.
-pub fn narrow<'ctx>(ops: &Ops<'_, 'ctx>, x: BasicValueEnum<'ctx>) -> Built<BasicValueEnum<'ctx>> {
-    let round = ops.declare("llvm.fptrunc.round", &[ops.scalar(DType::F16), x.get_type()]);
+pub fn narrow<'ctx>(ops: &Ops<'_, 'ctx>, x: BasicValueEnum<'ctx>, to: Type) -> Built<BasicValueEnum<'ctx>> {
+    let round = ops.declare("llvm.fptrunc.round", &[ops.ty(to), x.get_type()]);
     let mode = ops.context.metadata_string("round.tonearest");
     Ok(ops.builder.build_call(round, &[x.into(), mode.into()], "")?.try_as_basic_value().unwrap_basic())
 }
 
-/// The factors come as their bits, which is also how LLVM takes bf16 here.
+/// The factors come as their bits, which is also how LLVM takes bf16 here. It takes bytes in words.
 pub fn matrix_product<'ctx>(
+    ops: &Ops<'_, 'ctx>,
+    unit: MatrixUnit,
+    dtypes: [DType; 2],
+    [left, right, sums]: [BasicValueEnum<'ctx>; 3],
+) -> Built<BasicValueEnum<'ctx>> {
+    let (dtype, lanes) = (dtypes[0], left.get_type().into_vector_type().get_size().into());
+    let factor = ops.ty(match dtype {
+        DType::BF16 => Type { dtype: DType::U16, lanes },
+        DType::I8 | DType::U8 => Type { dtype: DType::U32, lanes: lanes / 4 },
+        _ => Type { dtype, lanes },
+    });
+    let (left, right) = (ops.builder.build_bit_cast(left, factor, "")?, ops.builder.build_bit_cast(right, factor, "")?);
+    if matches!(unit, MatrixUnit::Cdna2 | MatrixUnit::Cdna3) {
+        return mfma(ops, unit, dtype, [left, right, sums]);
+    }
+    let flag = |is_set: bool| ops.context.bool_type().const_int(is_set.into(), false).into();
+    let ([signed_left, signed_right], clamps) = (dtypes.map(|dtype| flag(dtype == DType::I8)), flag(false));
+    let (name, arguments) = match dtype.is_float() {
+        true => (format!("f32.16x16x16.{dtype}"), vec![left, right, sums]),
+        false => ("i32.16x16x16.iu8".into(), vec![signed_left, left, signed_right, right, sums, clamps]),
+    };
+    pin(ops, ops.intrinsic(&format!("llvm.amdgcn.wmma.{name}"), &[sums.get_type(), factor], &arguments)?)
+}
+
+/// A thread holds four steps of each factor. Both sides pair them alike, so an instruction may take them one at a time,
+/// or among zeros.
+fn mfma<'ctx>(
     ops: &Ops<'_, 'ctx>,
     unit: MatrixUnit,
     dtype: DType,
     [left, right, sums]: [BasicValueEnum<'ctx>; 3],
 ) -> Built<BasicValueEnum<'ctx>> {
-    let lanes = left.get_type().into_vector_type().get_size().into();
-    let factor = ops.ty(Type { dtype: if dtype == DType::F16 { dtype } else { DType::U16 }, lanes });
-    let (left, right) = (ops.builder.build_bit_cast(left, factor, "")?, ops.builder.build_bit_cast(right, factor, "")?);
-    if unit != MatrixUnit::Cdna {
-        let name = format!("llvm.amdgcn.wmma.f32.16x16x16.{dtype}");
-        return pin(ops, ops.intrinsic(&name, &[sums.get_type(), factor], &[left, right, sums])?);
-    }
-    let name = format!("llvm.amdgcn.mfma.f32.16x16x16{}", if dtype == DType::F16 { "f16" } else { "bf16.1k" });
+    let word = ops.context.i32_type();
     // The last three would broadcast parts of the factors between threads.
-    let none = ops.context.i32_type().const_zero().into();
-    ops.intrinsic(&name, &[], &[left, right, sums, none, none, none])
+    let none = word.const_zero().into();
+    let call = |name: &str, left, right, sums| {
+        ops.intrinsic(&format!("llvm.amdgcn.mfma.{name}"), &[], &[left, right, sums, none, none, none])
+    };
+    match dtype {
+        DType::F16 => call("f32.16x16x16f16", left, right, sums),
+        DType::BF16 => call("f32.16x16x16bf16.1k", left, right, sums),
+        DType::F32 => (0..4).try_fold(sums, |sums, lane| {
+            let step = |x: BasicValueEnum<'ctx>| {
+                ops.builder.build_extract_element(x.into_vector_value(), word.const_int(lane, false), "")
+            };
+            call("f32.16x16x4f32", step(left)?, step(right)?, sums)
+        }),
+        _ if unit == MatrixUnit::Cdna2 => call("i32.16x16x16i8", left, right, sums),
+        _ => {
+            let wide = |x: BasicValueEnum<'ctx>| {
+                ops.builder.build_int_z_extend(x.into_int_value(), ops.context.i64_type(), "")
+            };
+            call("i32.16x16x32.i8", wide(left)?.into(), wide(right)?.into(), sums)
+        }
+    }
 }
 
 /// Uses a value here, in no instruction. LLVM 22 would otherwise sink a WMMA into a branch that only some threads take.

@@ -38,8 +38,10 @@ fn mismatch(hip: &Hip, gpus: &[Gpu], variants: &[&Variant<Bytes>]) -> Diagnostic
     };
     let (targets, chips) =
         (list(variants.iter().map(|variant| &variant.target)), list(gpus.iter().map(|gpu| &gpu.chip)));
-    Diagnostic::invalid(format!("the code is for {targets}, but this machine has {chips}"))
-        .help(format!("compile the model with `--target rocm-{}`", first.chip))
+    Diagnostic::invalid(format!("the code is for {targets}, but this machine has {chips}")).help(format!(
+        "compile the model with `--target rocm-{}` if `davit targets` lists that, or else with `--target vulkan`",
+        first.chip
+    ))
 }
 
 struct HipDriver {

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "Vulkan is a C library")]
 
 use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use davit_ir::Result;
@@ -14,6 +15,12 @@ use super::pipelines::Pipeline;
 
 /// How many recordings a driver keeps: enough for the parts of a few loops and entry points.
 const KEPT: usize = 16;
+
+/// A driver resets a GPU whose submission takes seconds, so each aims at this. The most ops of one start low, and then
+/// follow the times that are measured, up to a bound on the memory of a recording.
+const SUBMISSION_TIME: Duration = Duration::from_millis(200);
+const FIRST_OPS: usize = 1 << 10;
+const MOST_OPS: usize = 1 << 15;
 
 /// What its handles name must live for as long as a batch of it is run.
 #[derive(Clone, Copy, PartialEq)]
@@ -156,11 +163,16 @@ pub struct Stream {
     pub pending: Vec<Op>,
     /// The most recently run is last.
     recorded: Vec<Batch>,
+    most_ops: usize,
 }
 
 impl Stream {
     pub fn new(device: Arc<Device>) -> Stream {
-        Stream { device, pending: Vec::new(), recorded: Vec::new() }
+        Stream { device, pending: Vec::new(), recorded: Vec::new(), most_ops: FIRST_OPS }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= self.most_ops
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -172,8 +184,14 @@ impl Stream {
             Some(known) => self.recorded.remove(known),
             None => Batch::record(&self.device, &self.pending)?,
         };
+        let (was_full, start) = (self.is_full(), Instant::now());
         self.pending.clear();
         batch.run()?;
+        let fitting = (batch.ops.len() as f64 * SUBMISSION_TIME.div_duration_f64(start.elapsed())) as usize;
+        // Only a large change counts, since each one makes the recordings useless.
+        if fitting < batch.ops.len() / 2 || (was_full && fitting > 2 * self.most_ops) {
+            self.most_ops = fitting.clamp(1, MOST_OPS);
+        }
         self.recorded.drain(..usize::from(self.recorded.len() == KEPT));
         self.recorded.push(batch);
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ash::vk;
 use davit_ir::{Diagnostic, Result};
 
-use super::Gpu;
+use super::gpu::{Gpu, offers};
 
 pub struct Device {
     pub raw: ash::Device,
@@ -40,6 +40,11 @@ impl Device {
         }
         // SAFETY: the GPU is the instance's own, and has this queue and these features.
         unsafe {
+            let subset = [vk::KHR_PORTABILITY_SUBSET_NAME.as_ptr()];
+            // A driver that has it must be told that its limits are understood.
+            if offers(gpu.instance.enumerate_device_extension_properties(gpu.handle), vk::KHR_PORTABILITY_SUBSET_NAME) {
+                info = info.enabled_extension_names(&subset);
+            }
             let raw = gpu.instance.create_device(gpu.handle, &info, None).map_err(failure("open the GPU"))?;
             Ok(Arc::new(Device {
                 queue: Mutex::new(raw.get_device_queue(gpu.queue_family, 0)),

@@ -23,9 +23,6 @@ const SMALL_BYTES: usize = 64 << 10;
 /// How many bytes of released constants may wait for their kernels before those are submitted.
 const RELEASED_BYTES: u64 = 256 << 20;
 
-/// A long loop is submitted in pieces of this many ops, which bounds their memory and their time.
-const PENDING_OPS: usize = 1 << 15;
-
 pub struct VulkanDriver {
     ferry: Arc<Ferry>,
     stream: Stream,
@@ -280,7 +277,7 @@ impl Call<'_> {
     }
 
     fn queued(&mut self) -> Result<()> {
-        let full = self.driver.stream.pending.len() > PENDING_OPS;
+        let full = self.driver.stream.is_full();
         if self.timed || full || self.released.iter().map(|memory| memory.bytes).sum::<u64>() > RELEASED_BYTES {
             self.driver.stream.flush()?;
             self.released.clear();

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "Vulkan is a C library")]
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::sync::OnceLock;
 
 use ash::vk;
@@ -15,6 +15,9 @@ const LOADER: &str = if cfg!(target_os = "macos") { "libvulkan.1.dylib" } else {
 
 /// The fewest threads of a subgroup that kernels count on.
 const SUBGROUP: u32 = 8;
+
+/// Without it, the loader hides drivers that work through another API, as MoltenVK does.
+const PORTABILITY: &CStr = vk::KHR_PORTABILITY_ENUMERATION_NAME;
 
 pub struct Gpu {
     pub name: String,
@@ -42,6 +45,10 @@ pub fn gpus() -> Result<Vec<Gpu>> {
     Ok(gpus)
 }
 
+pub(super) fn offers(extensions: ash::prelude::VkResult<Vec<vk::ExtensionProperties>>, name: &CStr) -> bool {
+    extensions.unwrap_or_default().iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
 fn no_gpu() -> Diagnostic {
     Diagnostic::invalid("Vulkan finds no GPU")
         .help("install your GPU's Vulkan driver; Debian's mesa-vulkan-drivers also has one that runs on the CPU")
@@ -61,8 +68,14 @@ fn start() -> Result<ash::Instance> {
         ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr })
     };
     let application = vk::ApplicationInfo::default().engine_name(c"Davit").api_version(vk::API_VERSION_1_3);
+    let (mut info, portability) =
+        (vk::InstanceCreateInfo::default().application_info(&application), [PORTABILITY.as_ptr()]);
+    // SAFETY: no layer is named.
+    if offers(unsafe { entry.enumerate_instance_extension_properties(None) }, PORTABILITY) {
+        info = info.enabled_extension_names(&portability).flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+    }
     // SAFETY: the description is complete.
-    match unsafe { entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None) } {
+    match unsafe { entry.create_instance(&info, None) } {
         Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(no_gpu()),
         made => made.map_err(failure("start")),
     }
@@ -126,7 +139,7 @@ fn features(instance: &ash::Instance, handle: vk::PhysicalDevice, name: &str, mo
         instance.get_physical_device_features2(handle, &mut has);
         instance.get_physical_device_properties2(handle, &mut is);
     }
-    let has = has.features;
+    let (has, limits) = (has.features, is.properties.limits);
     let shuffles = is_11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE)
         && is_11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE)
         && is_13.min_subgroup_size >= SUBGROUP;
@@ -135,6 +148,7 @@ fn features(instance: &ash::Instance, handle: vk::PhysicalDevice, name: &str, mo
         ("webgpu", cfg!(feature = "webgpu").into()),
         ("longLoops", (!name.starts_with("llvmpipe")).into()),
         ("vulkan1.3", modern.into()),
+        ("workgroupMemory32KiB", (limits.max_compute_shared_memory_size >= 32 << 10).into()),
         ("shaderInt64", has.shader_int64),
         ("shaderFloat64", has.shader_float64),
         ("storageBuffer8BitAccess", has_12.storage_buffer8_bit_access),

@@ -1,7 +1,7 @@
 //! The Vulkan driver: runs shaders on any GPU. With the feature `webgpu` it runs WGSL too, within WebGPU's limits.
 //!
-//! Constants go to the device once, at load. A call's uploads, kernels and downloads are one submission, which only
-//! a branch cuts short, and which is recorded only the first time. Resident tensors are used where they lie.
+//! Constants go to the device once, at load. A call's uploads, kernels and downloads are one submission, unless
+//! a branch or its length cuts it short, and are recorded only the first time. Resident tensors are used where they lie.
 
 mod batch;
 mod device;
@@ -19,6 +19,7 @@ use davit_ir::text::list;
 use davit_ir::{Diagnostic, Result};
 use driver::VulkanDriver;
 pub use gpu::{Gpu, gpus};
+use limits::Limits;
 
 use crate::{Bytes, Instance, Module};
 
@@ -34,6 +35,9 @@ pub(crate) fn load(module: &Module, has_cpu_code: bool) -> Option<Result<Instanc
         Ok(gpu) => gpu,
         Err(error) => return Some(Err(error)),
     };
+    // Files of version 1 do not name the workgroup memory that they need.
+    let most = u64::from(Limits::of(&gpu).shared_bytes);
+    variants.sort_by_key(|variant| variant.program.kernels.iter().any(|kernel| kernel.scratch_bytes > most));
     Some(match variants.iter().find(|variant| gpu.lacks(&variant.requires).is_empty()) {
         Some(variant) => Instance::new(module, variant, || VulkanDriver::load(&gpu, module, variant)),
         None => {

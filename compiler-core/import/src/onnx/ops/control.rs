@@ -152,7 +152,7 @@ fn blend(b: &mut Builder, selector: Value, condition: Size, [no, yes]: [Trial; 2
             b.conform(x, &Vec::from_iter(shape.iter().map(|extent| Size::max(*extent, 0))), BRANCHES)
         };
         for block in &mut branches {
-            *block = b.amend(std::mem::take(block), &|b, results| {
+            *block = b.amend(std::mem::take(block), |b, results| {
                 results.iter().copied().zip(&shapes).map(|pair| fitted(b, pair)).collect()
             })?;
         }

@@ -1,7 +1,7 @@
 //! Reductions and scans.
 //!
-//! One thread folds a point in order, which is right for any combiner. With an associative one and a long depth,
-//! several threads each fold a share, and their partial results meet in workgroup memory. Neighbours in a
+//! One thread folds a point in order, which is right for any combiner. With one that [allows it](sharing) and a long
+//! depth, several threads each fold a share, and their partial results meet in workgroup memory. Neighbours in a
 //! subgroup first combine theirs directly, which saves a barrier.
 
 use davit_ir::Size;
@@ -12,79 +12,102 @@ use davit_ir::kernel::{Builder, Statement, Value, Variable};
 use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
-use super::Context;
-use super::team::{Team, clamped, is_below, own_points, when_below};
+use super::sharing::{Sharing, sharing};
+use super::team::{Team, clamped, is_below, own_points, vector, when_below};
+use super::{Context, vector_lanes};
 use crate::schedule::loops::Span;
 use crate::schedule::scope::{Body, constant, load, store};
 use crate::schedule::sums::{self, Totals};
 
-/// A shorter depth does not repay a barrier.
-const SHARED_DEPTH: u64 = 32;
-
 /// How many partial results a thread combines between two barriers.
 const RADIX: u64 = 8;
-
-/// The stage's combiner, if it is a fold that threads may share.
-pub fn shared_op(stage: &Stage) -> Option<ScalarOp> {
-    let (Kind::Reduce(fold) | Kind::Scan(fold)) = &stage.kind else { return None };
-    fold.combiner.associative_op().filter(|_| volume(&stage.depth).typical() >= SHARED_DEPTH)
-}
+/// How many neighbours can exchange values on an AMD GPU, whatever its waves.
+const SWIZZLED: u64 = 32;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, team: &Team, stage: &Stage, fold: &Fold) {
     let (points, depth, scans) = (own_points(stage), volume(&stage.depth), matches!(stage.kind, Kind::Scan(_)));
+    let lanes =
+        if scans || team.layout.interleaved { 1 } else { vector_lanes(cx, stage, stage.space().len().wrapping_sub(1)) };
     let width = points.fixed().map_or(0, |points| team.layout.size / points.next_power_of_two());
-    let width = width.min(depth.typical().next_power_of_two() / 2);
-    if shared_op(stage).is_none() || width < 2 {
+    let width = width.min(depth.typical().next_power_of_two() / lanes.max(2));
+    let Some(sharing) = sharing(stage).filter(|_| width > 1) else {
         let body = Body::new(b, cx, stage);
-        return team.each_point(b, stage, |b, point| {
-            let folder = Folder { body: &body, fold, point };
-            let totals: Vec<Variable> = folder.inits(b).into_iter().map(|init| b.variable(init)).collect();
-            folder.walk(b, &Share { first: Index::default(), stride: 1, steps: depth }, &totals, scans);
+        return team.each_point(b, stage, 1, |b, point| {
+            let folder = Folder { body: &body, fold, point, adds_floats: sums::is_float_sum(fold) };
+            let totals = folder.inits(b);
+            let totals = variables(b, &totals);
+            folder.walk(b, &Share { first: Index::default(), stride: 1, steps: depth, lanes: 1 }, &totals, scans);
             if !scans {
-                let results: Vec<Value> = totals.iter().map(|&total| b.read(total)).collect();
+                let results = read(b, &totals);
                 folder.finish(b, &results);
             }
         });
-    }
+    };
 
-    let threads = team.layout.teams * team.layout.size;
-    let partials = cx.local(b, Array::new(fold.combiner.params[0], threads), Index::default());
+    let (threads, dtypes) = (team.layout.teams * team.layout.size, stage.kind.results());
+    let subgroup =
+        cx.machine.shader().map_or(SWIZZLED, |shader| if threads >= LARGEST_SUBGROUP { shader.subgroup } else { 1 });
+    let exchanges = !team.layout.interleaved && !scans && dtypes.iter().all(|dtype| dtype.bytes() == 4);
+    let run = if exchanges { subgroup.min(width) } else { 1 };
+    let partials = dtypes
+        .iter()
+        .filter(|_| run < width)
+        .map(|&dtype| cx.local(b, Array::new(dtype, threads), Index::default()))
+        .collect();
     let (position, rank) = (team.member.quotient(width), team.member.remainder(width));
     let flags = [team.live, is_below(b, &position, points)];
     let active = b.apply(ScalarOp::And, &flags);
     let body = Body::new(b, cx, stage);
-    let folder = Folder { body: &body, fold, point: team.point(stage, &clamped(b, &position, points)) };
+    let adds_floats = sharing == Sharing::Ops(vec![ScalarOp::Add; dtypes.len()])
+        && dtypes.iter().all(|&dtype| dtype == dtypes[0] && dtype.is_float());
+    let folder = Folder { body: &body, fold, point: team.point(stage, &clamped(b, &position, points)), adds_floats };
 
-    // A scan's shares must be in order. A reduction's are interleaved, so that its loads are coalesced.
-    let steps = depth.div_ceil(width);
-    let share = match scans {
-        true => Share { first: rank.clone() * steps, stride: 1, steps },
-        false => Share { first: rank.clone(), stride: width, steps },
+    // Where the order is free, the shares are interleaved, so that the loads are coalesced.
+    let steps = (depth / lanes).div_ceil(width);
+    let share = match scans || sharing == Sharing::Picks {
+        true => Share { first: rank.clone() * steps, stride: 1, steps, lanes },
+        false => Share { first: rank.clone(), stride: width, steps, lanes },
     };
-    let partial = folder.accumulator(b);
-    b.when(active, |b| folder.walk(b, &share, &[partial], false));
+    let start = match &sharing {
+        Sharing::Picks => folder.inits(b),
+        Sharing::Ops(ops) => {
+            let identity = |(op, dtype): (&ScalarOp, _)| {
+                constant(b, op.identity(dtype).expect("an associative op has an identity"))
+            };
+            ops.iter().zip(dtypes).map(identity).collect()
+        }
+    };
+    let partial = variables(b, &start);
+    b.when(active, |b| folder.walk(b, &share, &partial, false));
+
     let crew = Crew { folder: &folder, team, partials, rank, active };
-    let mut partial = b.read(partial);
-    let whole_subgroups = threads >= LARGEST_SUBGROUP && !team.layout.interleaved;
-    let exchanges = whole_subgroups && !scans && fold.combiner.params[0].bytes() == 4;
-    let run = cx.machine.shader().filter(|_| exchanges).map_or(1, |shader| shader.subgroup.min(width));
+    let mut partial = read(b, &partial);
     for bit in 0..run.ilog2() {
-        let other = b.exchange(partial, 1 << bit);
-        partial = folder.combine(b, partial, other);
+        let other = Vec::from_iter(partial.iter().map(|&own| b.exchange(own, 1 << bit)));
+        partial = folder.combine(b, &partial, &other);
     }
     if run == width {
         return crew.conclude(b, |_| partial);
     }
-    crew.publish(b, partial);
+    crew.publish(b, &partial);
     b.push(Statement::Barrier);
     if scans { crew.scan(b, &share) } else { crew.reduce(b, width, run) }
 }
 
-/// The positions along the depth that one thread folds. Those past its end are skipped.
+fn variables(b: &mut Builder, values: &[Value]) -> Vec<Variable> {
+    values.iter().map(|&value| b.variable(value)).collect()
+}
+
+fn read(b: &mut Builder, variables: &[Variable]) -> Vec<Value> {
+    variables.iter().map(|&variable| b.read(variable)).collect()
+}
+
+/// The vectors along the depth that one thread folds. Those past its end are skipped.
 struct Share {
     first: Index,
     stride: u64,
     steps: Size,
+    lanes: u64,
 }
 
 /// The fold at one parallel point.
@@ -92,6 +115,7 @@ struct Folder<'a> {
     body: &'a Body<'a>,
     fold: &'a Fold,
     point: Vec<Index>,
+    adds_floats: bool,
 }
 
 impl Folder<'_> {
@@ -103,45 +127,43 @@ impl Folder<'_> {
         self.body.at(&self.at(&Index::default())).values(b, &self.fold.inits)
     }
 
-    /// A variable that starts as the combiner's identity.
-    fn accumulator(&self, b: &mut Builder) -> Variable {
-        let identity = self.fold.combiner.associative_op().and_then(|op| op.identity(self.fold.combiner.params[0]));
-        let identity = constant(b, identity.expect("only an associative op is regrouped"));
-        b.variable(identity)
+    fn combine(&self, b: &mut Builder, x: &[Value], y: &[Value]) -> Vec<Value> {
+        self.body.call(b, &self.fold.combiner, &[x, y].concat())
     }
 
-    fn combine(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        self.body.call(b, &self.fold.combiner, &[x, y])[0]
-    }
-
-    fn absorb(&self, b: &mut Builder, total: Variable, part: Value) {
-        let so_far = b.read(total);
-        let next = self.combine(b, so_far, part);
-        b.assign(total, next);
+    fn absorb(&self, b: &mut Builder, totals: &[Variable], parts: &[Value]) -> Vec<Value> {
+        let so_far = read(b, totals);
+        let next = self.combine(b, &so_far, parts);
+        totals.iter().zip(&next).for_each(|(&total, &value)| b.assign(total, value));
+        next
     }
 
     /// Folds a share into `totals`, doing the stage's stores after each step if `stores`.
     fn walk(&self, b: &mut Builder, share: &Share, totals: &[Variable], stores: bool) {
         let mut visit = |b: &mut Builder, step: Span, totals: &Totals| {
-            let position = share.first.clone() + step.start * share.stride as i64;
-            when_below(b, &position, volume(&self.body.stage.depth), |b, at| self.step(b, &at, totals, stores));
+            let number = share.first.clone() + step.start * share.stride as i64;
+            when_below(b, &number, volume(&self.body.stage.depth) / share.lanes, |b, number| {
+                let position = vector(b, number, share.lanes);
+                self.step(b, &position, share.lanes, totals, stores)
+            });
         };
         let (steps, totals) = (Span::whole(share.steps), &Totals { parts: totals, before: &[] });
-        match sums::is_float_sum(self.fold) {
-            true => sums::strip(b, steps, [1, 1], totals, &mut visit),
+        match self.adds_floats {
+            true => sums::strip(b, steps, [1, share.lanes], totals, &mut visit),
             false => steps.strip(b, 1, &mut |b, step| visit(b, step, totals)),
         }
     }
 
-    fn step(&self, b: &mut Builder, position: &Index, totals: &Totals, stores: bool) {
+    fn step(&self, b: &mut Builder, position: &Index, lanes: u64, totals: &Totals, stores: bool) {
         let mut scope = self.body.at(&self.at(position));
-        let mut arguments: Vec<Value> = totals.parts.iter().map(|&total| b.read(total)).collect();
-        arguments.extend(scope.values(b, &self.fold.inputs));
-        let results = self.body.call(b, &self.fold.combiner, &arguments);
-        totals.parts.iter().zip(&results).for_each(|(&total, &result)| b.assign(total, result));
-        if stores {
-            scope.set_results(&totals.running(b, &results));
-            scope.store(b);
+        let terms = scope.values(b, &self.fold.inputs);
+        for lane in 0..lanes {
+            let terms = Vec::from_iter(terms.iter().map(|&term| b.extract(term, lane)));
+            let results = self.absorb(b, totals.parts, &terms);
+            if stores {
+                scope.set_results(&totals.running(b, &results));
+                scope.store(b);
+            }
         }
     }
 
@@ -156,8 +178,8 @@ impl Folder<'_> {
 struct Crew<'a> {
     folder: &'a Folder<'a>,
     team: &'a Team,
-    /// One for each thread.
-    partials: Memory,
+    /// For each accumulator, an element for each thread.
+    partials: Vec<Memory>,
     /// This thread's number in the crew.
     rank: Index,
     /// Whether the crew has a point.
@@ -165,45 +187,46 @@ struct Crew<'a> {
 }
 
 impl Crew<'_> {
-    fn publish(&self, b: &mut Builder, value: Value) {
-        store(b, self.partials, &self.team.thread_of(self.team.member.clone()), value);
+    fn publish(&self, b: &mut Builder, values: &[Value]) {
+        let thread = self.team.thread_of(self.team.member.clone());
+        self.partials.iter().zip(values).for_each(|(&memory, &value)| store(b, memory, &thread, value));
     }
 
-    /// The partial result of the thread that is `distance` further on in the crew.
-    fn partial(&self, b: &mut Builder, distance: Index) -> Value {
+    /// The partial results of the thread that is `distance` further on in the crew.
+    fn partial(&self, b: &mut Builder, distance: Index) -> Vec<Value> {
         let thread = self.team.thread_of(self.team.member.clone() + distance);
-        load(b, self.folder.body.cx, self.partials, &thread, b.level())
+        self.partials.iter().map(|&memory| load(b, self.folder.body.cx, memory, &thread, b.level())).collect()
     }
 
-    /// Combines this thread's partial result with others that are `apart`, `count` in all.
-    fn gather(&self, b: &mut Builder, count: u64, apart: u64) -> Value {
+    /// Combines this thread's partial results with others that are `apart`, `count` in all.
+    fn gather(&self, b: &mut Builder, count: u64, apart: u64) -> Vec<Value> {
         let own = self.partial(b, Index::default());
         (1..count).fold(own, |total, number| {
             let next = self.partial(b, Index::constant((number * apart) as i64));
-            self.folder.combine(b, total, next)
+            self.folder.combine(b, &total, &next)
         })
     }
 
-    /// Each `run` of neighbours has published one and the same partial result.
-    fn reduce(&self, b: &mut Builder, mut width: u64, run: u64) {
+    /// The first of each `run` of neighbours has published the total of that run.
+    fn reduce(&self, b: &mut Builder, width: u64, mut run: u64) {
         while width > RADIX * run {
-            width /= RADIX;
-            when_below(b, &self.rank, width, |b, _| {
-                let total = self.gather(b, RADIX, width);
-                self.publish(b, total);
+            when_below(b, &self.rank.remainder(RADIX * run), 1, |b, _| {
+                let total = self.gather(b, RADIX, run);
+                self.publish(b, &total);
             });
             b.push(Statement::Barrier);
+            run *= RADIX;
         }
         self.conclude(b, |b| self.gather(b, width / run, run));
     }
 
     /// Has the first thread store the result, given the total of all shares.
-    fn conclude(&self, b: &mut Builder, total: impl FnOnce(&mut Builder) -> Value) {
+    fn conclude(&self, b: &mut Builder, total: impl FnOnce(&mut Builder) -> Vec<Value>) {
         b.when(self.active, |b| {
             when_below(b, &self.rank, 1, |b, _| {
-                let (init, total) = (self.folder.inits(b)[0], total(b));
-                let result = self.folder.combine(b, init, total);
-                self.folder.finish(b, &[result]);
+                let (inits, total) = (self.folder.inits(b), total(b));
+                let results = self.folder.combine(b, &inits, &total);
+                self.folder.finish(b, &results);
             });
         });
     }
@@ -211,13 +234,13 @@ impl Crew<'_> {
     /// Goes over the share again, starting from the total of those before it.
     fn scan(&self, b: &mut Builder, share: &Share) {
         b.when(self.active, |b| {
-            let init = self.folder.inits(b)[0];
-            let total = b.variable(init);
+            let inits = self.folder.inits(b);
+            let totals = variables(b, &inits);
             b.repeat(&self.rank, |b, earlier| {
-                let part = self.partial(b, earlier - self.rank.clone());
-                self.folder.absorb(b, total, part);
+                let parts = self.partial(b, earlier - self.rank.clone());
+                self.folder.absorb(b, &totals, &parts);
             });
-            self.folder.walk(b, share, &[total], true);
+            self.folder.walk(b, share, &totals, true);
         });
     }
 }

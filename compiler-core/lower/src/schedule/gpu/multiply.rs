@@ -11,6 +11,7 @@ use davit_ir::machine::{Gpu, MatrixUnit};
 use davit_ir::scalar::{Scalar, ScalarOp};
 
 use super::Context;
+use crate::legalize::join;
 use crate::schedule::scope::load;
 
 const SIDE: u64 = MatrixUnit::SIDE;
@@ -31,28 +32,35 @@ pub struct Shape {
     pub threads: u64,
     /// The type of the slabs' elements.
     pub staged: DType,
+    sides: [DType; 2],
     /// The matrix instructions, if they are used, and the threads of a wave.
     matrix: Option<(MatrixUnit, u64)>,
 }
 
 impl Shape {
-    pub fn new(gpu: &Gpu, extents: [u64; 2], depth: u64, sides: [DType; 2], sum: DType) -> Shape {
-        let halves = sides[0] == sides[1] && sides[0].is_half() && sum == DType::F32;
-        let matrix = gpu.matrix.filter(|_| halves).map(|unit| (unit, gpu.wave));
-        // 256 threads with 4x4 sums each, or four waves with 2x2 squares each, make a block of 64x64.
-        let (side, worker, workers, most, staged) = match matrix {
-            Some(_) => (SIDE, gpu.wave, (gpu.threads / gpu.wave).min(4), 2, sides[0]),
-            None => (1, 1, gpu.threads, 4, sum),
-        };
-        let span = extents.map(|extent| extent.div_ceil(side).next_power_of_two().min(most << (workers.ilog2() / 2)));
-        // A small block is spread thinner, to keep its workers.
-        let mut units = span.map(|span| span.min(most));
+    /// A block has at `most` so many rows and columns.
+    pub fn new(gpu: &Gpu, extents: [u64; 2], depth: u64, (sides, sum): ([DType; 2], DType), most: u64) -> Shape {
+        let factor = gpu.matrix.and_then(|unit| unit.factor(sides, sum));
+        let matrix = factor.and(gpu.matrix).map(|unit| (unit, gpu.wave));
+        let (side, worker, staged) = factor.map_or((1, 1, sum), |factor| (SIDE, gpu.wave, factor));
+        let span = extents.map(|extent| extent.next_power_of_two().clamp(side, most) / side);
+        // A block of 64x64 has 256 threads with 4x4 sums each, or four waves with 2x2 squares each.
+        let workers =
+            (gpu.threads / worker).min(if matrix.is_some() { (span[0] * span[1] / 4).max(4) } else { u64::MAX });
+        let mut units = span;
         let busy = |units: [u64; 2]| span[0] / units[0] * (span[1] / units[1]);
         while busy(units) < workers && units != [1, 1] {
             units[usize::from(units[0] < units[1])] /= 2;
         }
-        let slab = depth.next_power_of_two().clamp(side, SLAB_BYTES / staged.bytes().max(2));
-        Shape { block: span.map(|span| span * side), units, slab, threads: busy(units) * worker, staged, matrix }
+        let slab = depth
+            .next_power_of_two()
+            .clamp(side, SLAB_BYTES / staged.bytes().max(if matrix.is_some() { 1 } else { 2 }));
+        Shape { block: span.map(|span| span * side), units, slab, threads: busy(units) * worker, staged, sides, matrix }
+    }
+
+    /// Whether a line's steps lie side by side in a slab, rather than a step's lines.
+    pub fn holds_lines(&self) -> bool {
+        self.matrix.is_some()
     }
 
     /// The count of a slab's lines in memory, and their padded length. What a worker loads at once is contiguous.
@@ -131,7 +139,7 @@ impl<'a> Multiplier<'a> {
         let pairs = left.iter().flat_map(|&x| right.iter().map(move |&y| (x, y)));
         for (&sum, (x, y)) in sums.iter().zip(pairs) {
             let so_far = b.read(sum);
-            let next = b.matrix_product(unit, self.shape.staged, [x, y, so_far]);
+            let next = b.matrix_product(unit, self.shape.sides, [x, y, so_far]);
             b.assign(sum, next);
         }
     }
@@ -149,23 +157,38 @@ impl<'a> Multiplier<'a> {
         }
     }
 
+    /// The row and column in the block of a lane of one of the [`Multiplier::sums`].
+    fn place(&self, number: u64, lane: u64) -> [Index; 2] {
+        let (row, column) = match self.shape.matrix {
+            Some((unit, wave)) => {
+                let [down, right] = [number / self.shape.units[1], number % self.shape.units[1]];
+                (unit.row(wave, &self.lane, lane) + down * SIDE, self.lane.remainder(SIDE) + right * SIDE)
+            }
+            None => (Index::constant(number), Index::constant(lane)),
+        };
+        [self.corner[0].clone() + row, self.corner[1].clone() + column]
+    }
+
     /// Each of this thread's sums, with its row and column in the block.
     pub fn sums(&self, b: &mut Builder) -> Vec<([Index; 2], Value)> {
         let mut sums = Vec::new();
         for (number, &variable) in (0..).zip(&self.sums) {
             let vector = b.read(variable);
-            for lane in 0..b.ty(vector).lanes {
-                let (row, column) = match self.shape.matrix {
-                    Some((unit, wave)) => {
-                        let [down, right] = [number / self.shape.units[1], number % self.shape.units[1]];
-                        let (row, column) = (unit.row(wave, &self.lane, lane), self.lane.remainder(SIDE));
-                        (row + (down * SIDE) as i64, column + (right * SIDE) as i64)
-                    }
-                    None => (Index::constant(number as i64), Index::constant(lane as i64)),
-                };
-                sums.push(([self.corner[0].clone() + row, self.corner[1].clone() + column], b.extract(vector, lane)));
-            }
+            sums.extend((0..b.ty(vector).lanes).map(|lane| (self.place(number, lane), b.extract(vector, lane))));
         }
         sums
+    }
+
+    /// Multiplies each sum by its row's element of `factors`.
+    pub fn scale_rows(&self, b: &mut Builder, cx: &Context, factors: Memory) {
+        for (number, &variable) in (0..).zip(&self.sums) {
+            let vector = b.read(variable);
+            let lanes = b.ty(vector).lanes;
+            let factor = |lane| load(b, cx, factors, &self.place(number, lane)[0], b.level());
+            let factors = Vec::from_iter((0..lanes).map(factor));
+            let operands = [vector, join(b, &factors)];
+            let scaled = b.apply(ScalarOp::Mul, &operands);
+            b.assign(variable, scaled);
+        }
     }
 }

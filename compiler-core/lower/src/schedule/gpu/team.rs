@@ -1,6 +1,5 @@
 //! Teams: the threads of a workgroup that share one grid point.
 
-use davit_ir::Size;
 use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::hal::ALIGNMENT;
 use davit_ir::index::{Index, delinearize};
@@ -8,14 +7,18 @@ use davit_ir::kernel::{Builder, Value};
 use davit_ir::machine::Gpu;
 use davit_ir::scalar::{Comparison, Scalar, ScalarOp};
 use davit_ir::types::volume;
+use davit_ir::{DType, Size};
 
-use super::{Context, fold, runs_along, sort};
+use super::sharing::sharing;
+use super::{Context, runs_along, sort};
 
 /// A team grows until each member has about this many elements of the largest stage.
 const ELEMENTS_EACH: u64 = 4;
+/// The same where it loads vectors, and there are threads enough. That leaves fewer partial results to combine.
+const MOST_EACH: u64 = 16;
 
 /// About as many threads as keep a large GPU busy.
-const BUSY_THREADS: u64 = 1 << 16;
+pub const BUSY_THREADS: u64 = 1 << 16;
 
 /// How a workgroup is divided. Both counts are powers of two.
 #[derive(Clone, Copy)]
@@ -33,6 +36,10 @@ impl Layout {
         let largest = dispatch.stages.iter().max_by_key(|stage| parallel_work(stage)).expect("a dispatch has stages");
         let mut size = parallel_work(largest).div_ceil(ELEMENTS_EACH).next_power_of_two().min(gpu.threads);
 
+        if gpu.shader.is_none() {
+            let fewest = parallel_work(largest).div_ceil(MOST_EACH).max(BUSY_THREADS / points).max(gpu.wave);
+            size = size.min(fewest.next_power_of_two());
+        }
         let roots = [largest.kind.operands(), largest.stored()].concat();
         let contiguous = |number: usize| runs_along(largest, &roots, number);
         let mut own_axes = (0..largest.space().len()).filter(|number| !largest.grid.contains(number));
@@ -51,7 +58,8 @@ impl Layout {
 /// The workgroup memory that is left for locals, after each fold's partial results and each array's padding.
 pub fn room<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Stage>) -> u64 {
     let overhead = |stage: &Stage| {
-        let partials = if fold::shared_op(stage).is_some() { gpu.threads * stage.kind.results()[0].bytes() } else { 0 };
+        let each = |dtype: DType| gpu.threads * dtype.bytes() + ALIGNMENT;
+        let partials: u64 = sharing(stage).map_or(0, |_| stage.kind.results().into_iter().map(each).sum());
         partials + (stage.stores.len() + stage.kind.results().len() + 1) as u64 * ALIGNMENT
     };
     gpu.shared_bytes.saturating_sub(stages.map(overhead).sum())
@@ -59,7 +67,7 @@ pub fn room<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Stage>) -> u64 {
 
 /// How many elements of one grid point can be worked on at once.
 fn parallel_work(stage: &Stage) -> u64 {
-    let shares_depth = fold::shared_op(stage).is_some() || matches!(stage.kind, Kind::Sort { .. });
+    let shares_depth = sharing(stage).is_some() || matches!(stage.kind, Kind::Sort { .. });
     (own_points(stage) * if shares_depth { volume(&stage.depth) } else { Size::ONE }).typical()
 }
 
@@ -94,16 +102,17 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn new(b: &mut Builder, layout: Layout, grid: &[Size]) -> Team {
+    /// It takes `lanes` neighbouring points of the grid at once.
+    pub fn new(b: &mut Builder, layout: Layout, grid: &[Size], lanes: u64) -> Team {
         let Layout { teams, size, interleaved } = layout;
-        let (thread, points) = (b.thread_number(teams * size), volume(grid));
+        let (thread, points) = (b.thread_number(teams * size), volume(grid) / lanes);
         let (slot, member) = match interleaved {
             true => (thread.remainder(teams), thread.quotient(teams)),
             false => (thread.quotient(size), thread.remainder(size)),
         };
         let wanted = b.tile_number(points.div_ceil(teams)) * teams as i64 + slot.clone();
         let (live, position) = (is_below(b, &wanted, points), clamped(b, &wanted, points));
-        Team { layout, member, slot, point: delinearize(&position, grid), position, live }
+        Team { layout, member, slot, point: delinearize(&vector(b, position.clone(), lanes), grid), position, live }
     }
 
     /// Workgroup memory, of which each team sees its own `array`.
@@ -136,9 +145,18 @@ impl Team {
         });
     }
 
-    pub fn each_point(&self, b: &mut Builder, stage: &Stage, visit: impl FnOnce(&mut Builder, Vec<Index>)) {
-        self.each(b, own_points(stage), |b, position| visit(b, self.point(stage, &position)));
+    /// Visits the team's [`own_points`], `lanes` at a time.
+    pub fn each_point(&self, b: &mut Builder, stage: &Stage, lanes: u64, visit: impl FnOnce(&mut Builder, Vec<Index>)) {
+        self.each(b, own_points(stage) / lanes, |b, number| {
+            let position = vector(b, number, lanes);
+            visit(b, self.point(stage, &position))
+        });
     }
+}
+
+/// The positions in a row that make up the vector of this number.
+pub fn vector(b: &mut Builder, number: Index, lanes: u64) -> Index {
+    if lanes == 1 { number } else { number * lanes + b.lane_numbers(lanes) }
 }
 
 /// Whether an index, which is not negative, is less than `limit`.
