@@ -34,7 +34,7 @@ pub fn run(
     check_shapes(signature, shapes)?;
     let (sizes, requirements) = (Sizes { shapes, bound: Vec::new() }, BTreeMap::new());
     let constants = borrow("constant", program.constants.iter().map(|constant| constant.ty.clone()), constants)?;
-    
+
     let mut frame = Frame {
         function,
         sizes,

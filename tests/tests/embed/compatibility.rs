@@ -8,7 +8,7 @@ mod v2;
 use davit_tests::tools::source;
 use davit_tests::{Build, Folder};
 
-use crate::c;
+use davit_tests::c;
 
 const VERSIONS: [&str; 2] = ["tests/fixtures/v1", "tests/fixtures/v2"];
 const TOTAL: &str = "sum 22,1.5,49,9\n";

@@ -6,8 +6,8 @@ use davit::{DType, Entry, Input, Model, Output};
 use davit_tests::tools::source;
 use davit_tests::{Build, Folder, assert_says, open};
 
-use crate::c;
 use crate::rust::ALLOCATIONS;
+use davit_tests::c;
 
 fn fixture(options: &str) -> Model {
     let model = std::fs::read(source("tests/fixtures/v2/model.mlir")).unwrap();

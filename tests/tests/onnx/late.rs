@@ -1,7 +1,7 @@
 //! A loaded model whose sizes depend on data, through the libraries.
 
 use davit::{DType, Input, Model, Output};
-use davit_tests::{Build, Folder, assert_says};
+use davit_tests::{Build, Folder, assert_says, c};
 
 use crate::write::{graph, model};
 
@@ -50,4 +50,12 @@ fn each_call_draws_anew_and_each_loaded_model_starts_over() {
     };
     let first = series();
     assert!(first[0] != first[1] && first == series(), "{first:?}");
+}
+
+#[test]
+fn a_c_program_reads_the_shape_that_a_call_gave() {
+    let folder = compiled("n: 1 i64", &["one := 1xi64=1", "y = Expand one n"]);
+    c::build(&folder, "tests/c/finder.c");
+    let lines = ["from data: 1", "rank 1, length 3, second 1", "rank 1, length 0, second 0", ""];
+    assert_eq!(c::run(&folder, "./program 3 0"), lines.join("\n"));
 }

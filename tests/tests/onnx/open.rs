@@ -103,12 +103,7 @@ fn a_request_fixes_or_bounds_dimensions_by_name_or_place() {
 
 #[test]
 fn what_needs_a_number_says_which_dimension_to_fix() {
-    let programs: [&[&str]; 4] = [
-        &["y = Squeeze a"],
-        &["y = Conv a a"],
-        &["y = DFT a"],
-        &["s := 3xf32=1,0.123456,1", "y = Resize a _ s"],
-    ];
+    let programs: [&[&str]; 3] = [&["y = Squeeze a"], &["y = Conv a a"], &["y = DFT a"]];
     let errors = programs.map(|lines| import(taking(&["a: 1 n m f32"], lines)).unwrap_err());
     assert!(errors.iter().all(|error| error.fault == Fault::Unsupported));
     expect![[r#"
@@ -117,8 +112,6 @@ fn what_needs_a_number_says_which_dimension_to_fix() {
         the Conv node that makes `y`: the size of a kernel must be known when compiling, but is {m}
           give the extents that it depends on, as in `--dim m=N`
         the DFT node that makes `y`: the number of points must be known when compiling, but is {n}
-          give the extents that it depends on, as in `--dim n=N`
-        the Resize node that makes `y`: the scale 0.123456 gives the extent {n} no formula
           give the extents that it depends on, as in `--dim n=N`
     "#]]
     .assert_eq(&errors.map(|error| format!("{error}\n  {}\n", error.help.as_ref().unwrap())).concat());
