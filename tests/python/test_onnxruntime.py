@@ -255,6 +255,16 @@ def test_one_value_is_both_past_and_present():
         assert_close(got, want)
 
 
+def test_a_seed_repeats_the_random_ops(monkeypatch):
+    def draw(seed):
+        davit.onnxruntime.set_seed(seed)
+        session = davit.onnxruntime.InferenceSession(model([node("RandomNormalLike", "x")], {"x": X}))
+        return session.run(None, {"x": X})[0].tolist()
+
+    monkeypatch.setenv("DAVIT_SEED", "0")
+    assert draw(1) == draw(1) != draw(-2)
+
+
 def test_one_line_puts_it_in_place_for_a_library():
     script = f"""
         import sys, davit.onnxruntime; sys.modules["onnxruntime"] = davit.onnxruntime

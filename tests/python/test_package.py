@@ -218,6 +218,20 @@ def test_an_output_may_lie_over_an_input_that_is_not_donated():
     assert_array_equal(x, want)
 
 
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+def test_an_output_has_the_shape_that_the_data_gives(target):
+    nodes = [node("NonZero", "x", "places"), node("Neg", "x")]
+    find = davit.compile(model(nodes, {"x": X}, outputs=["places", "y"]), target=target)
+    for x in [X, 0 * X, X % 2]:
+        places, negated = find.run([x], keep=["places"])
+        assert_array_equal(places, np.nonzero(x))
+        assert_array_equal(negated, -x)
+    find.run([X], out={"places": (places := np.empty((2, 5), np.int64))})
+    assert_array_equal(places, np.nonzero(X))
+    with pytest.raises(davit.InvalidError, match="output `places` is a 2x3xi64"):
+        find.run([X % 2], out={"places": places})
+
+
 def test_results_stay_on_a_device():
     step = davit.compile(STEP, target="vulkan")
     (total,) = step.run([X, X], keep=[0])

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use davit_ir::{Diagnostic, ModelType, Port, Signature};
-use davit_runtime::{Arguments, Extents, Input, Instance, Output, Prepared};
+use davit_ir::{Diagnostic, FixedType, ModelType, Port, Signature};
+use davit_runtime::{Arguments, Buffer, Extents, Input, Instance, Late, Output, Prepared};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyList};
@@ -60,7 +60,7 @@ impl Entry {
 }
 
 impl Entry {
-    /// Finds memory for the outputs, and makes the call.
+    /// Finds memory for the outputs, and makes the call. One whose shape depends on data is placed afterwards.
     fn call<'py>(
         &self,
         instance: &Arc<Instance>,
@@ -69,42 +69,38 @@ impl Entry {
         out: Option<&Bound<'py, PyList>>,
         py: Python<'py>,
     ) -> Result<Bound<'py, PyList>> {
-        let (signature, mut outputs) = (&self.module.get().signatures()[self.number], Arguments::<Memory>::new());
-        for (number, ((port, ty), dtype)) in
-            signature.outputs.iter().zip(&call.outputs).zip(&self.output_dtypes).enumerate()
-        {
-            let (shape, dtype) = (&ty.shape[..ty.rank() + 1 - port.element.parts()], dtype.bind(py));
-            let wish = out.map(|out| out.get_item(number)).transpose()?;
-            outputs.push(match wish.as_ref().map(|wish| (wish, wish.cast::<PyBool>())) {
-                Some((given, Err(_))) => {
-                    let memory = given_output(given, port, dtype, shape, instance)?;
-                    if let Some(other) = outputs.iter().position(|other| other.overlaps(&memory)) {
-                        let (first, second) = (&signature.outputs[other].name, &port.name);
-                        return Err(Diagnostic::invalid(format!(
-                            "outputs `{first}` and `{second}` were given one memory"
-                        ))
-                        .into());
-                    }
-                    separate(inputs, (&memory, number as u32), signature, call)?;
-                    memory
-                }
-                Some((_, Ok(stays)))
-                    if stays.is_true()
-                        && let Some(memory) = py.detach(|| instance.allocate(ty.bytes()))? =>
-                {
-                    let (instance, extents, dtype) = (instance.clone(), shape.to_vec(), dtype.clone().unbind());
-                    Memory::Device(Bound::new(py, DeviceArray { memory, instance, extents, dtype })?)
-                }
-                _ => Memory::Host(Array::empty(shape, dtype)?),
-            });
+        let signature = &self.module.get().signatures()[self.number];
+        let place = |number: usize, ty: &FixedType, out: Option<&Bound<'py, PyList>>, others: &[Memory]| {
+            let (port, wish) = (&signature.outputs[number], out.map(|out| out.get_item(number)).transpose()?);
+            let memory = output(wish, port, self.output_dtypes[number].bind(py), ty, instance)?;
+            if let Some(other) = out.and_then(|_| others.iter().position(|other| other.overlaps(&memory))) {
+                let (first, second) = (&signature.outputs[other].name, &port.name);
+                return Err(
+                    Diagnostic::invalid(format!("outputs `{first}` and `{second}` were given one memory")).into()
+                );
+            }
+            Result::Ok(memory)
+        };
+        let mut outputs = Arguments::new();
+        for (number, (port, ty)) in signature.outputs.iter().zip(&call.outputs).enumerate() {
+            let out = out.filter(|_| !port.is_late());
+            let memory = place(number, ty, out, &outputs)?;
+            if out.is_some() {
+                separate(inputs, (&memory, number as u32), signature, call)?;
+            }
+            outputs.push(memory);
         }
-        run(call, inputs, &mut outputs, py)?;
+        for Late { output, ty, data } in run(call, inputs, &mut outputs, py)? {
+            let mut memory = place(output, &ty, out, &outputs)?;
+            memory.fill(&data)?;
+            outputs[output] = memory;
+        }
         Ok(PyList::new(py, outputs.iter().map(Memory::object))?)
     }
 }
 
 /// Runs without the GIL. An array on a device is borrowed meanwhile, so a second call that would race is refused.
-fn run(call: &Prepared, inputs: &[Memory], outputs: &mut [Memory], py: Python) -> Result<()> {
+fn run(call: &Prepared, inputs: &[Memory], outputs: &mut [Memory], py: Python) -> Result<Vec<Late<Buffer>>> {
     let in_use = || Diagnostic::invalid("an array on the device is in use by another call");
     let (mut read, mut written) = (Vec::new(), Vec::new());
     for array in inputs.iter().filter_map(Memory::on_device) {
@@ -124,7 +120,7 @@ fn run(call: &Prepared, inputs: &[Memory], outputs: &mut [Memory], py: Python) -
         Memory::Host(array) => Some(Output::Host(array.bytes_mut())),
         _ => written.next().map(|array| Output::Device(&mut *array.memory)),
     }));
-    Ok(py.detach(|| call.run(&sources, &mut results, None)).map(drop)?)
+    Ok(py.detach(|| call.run(&sources, &mut results, None))?)
 }
 
 /// The value's own memory if kernels can use that, and otherwise what the package makes of it.
@@ -141,6 +137,28 @@ fn input<'py>(
     let converted = CONVERT.import(value.py(), "davit._arrays", "as_input")?.call1((value, &port.name, dtype))?;
     let unfit = || Diagnostic::bug(format!("input `{}` was not converted", port.name)).into();
     Memory::view(&converted, dtype, instance)?.ok_or_else(unfit)
+}
+
+/// `wish` is an array to write in, or whether a new one is to stay on the device.
+fn output<'py>(
+    wish: Option<Bound<'py, PyAny>>,
+    port: &Port,
+    dtype: &Bound<'py, PyAny>,
+    ty: &FixedType,
+    instance: &Arc<Instance>,
+) -> Result<Memory<'py>> {
+    let (py, shape) = (dtype.py(), &ty.shape[..ty.rank() + 1 - port.element.parts()]);
+    match wish.as_ref().map(|wish| (wish, wish.cast::<PyBool>())) {
+        Some((given, Err(_))) => given_output(given, port, dtype, shape, instance),
+        Some((_, Ok(stays)))
+            if stays.is_true()
+                && let Some(memory) = py.detach(|| instance.allocate(ty.bytes()))? =>
+        {
+            let (instance, extents, dtype) = (instance.clone(), shape.to_vec(), dtype.clone().unbind());
+            Ok(Memory::Device(Bound::new(py, DeviceArray { memory, instance, extents, dtype })?))
+        }
+        _ => Ok(Memory::Host(Array::empty(shape, dtype)?)),
+    }
 }
 
 fn given_output<'py>(
@@ -220,6 +238,15 @@ impl<'py> Memory<'py> {
             Memory::Donated(_) => unreachable!("inputs are donated once their shapes are known"),
         }
         extents.extend((port.element.parts() == 2).then_some(2));
+        Ok(())
+    }
+
+    fn fill(&mut self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Memory::Host(array) => array.bytes_mut().copy_from_slice(bytes),
+            Memory::Device(array) => array.try_borrow_mut().map_err(PyErr::from)?.memory.write(bytes)?,
+            Memory::Donated(_) => unreachable!("only an input is donated"),
+        }
         Ok(())
     }
 

@@ -24,6 +24,7 @@ from ._options import (
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_seed,
 )
 from ._ports import ModelMetadata, NodeArg
 from ._session import InferenceSession
@@ -50,6 +51,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 #: The release whose interface this is. Programs compare it with the least that they need.

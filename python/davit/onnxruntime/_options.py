@@ -1,8 +1,9 @@
-"""Options and settings. All but the threads and the overrides of dimensions are accepted, and change nothing."""
+"""Options and settings. All but the threads, the seed and the overrides of dimensions are accepted, and change nothing."""
 
 from __future__ import annotations
 
 import enum
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,6 +103,11 @@ def get_available_providers() -> list[str]:
 
 def get_device() -> str:
     return "CPU"
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the random ops of the sessions that are made from now on. Their numbers are not ONNX Runtime's."""
+    os.environ["DAVIT_SEED"] = str(seed % 2**62)
 
 
 def _accept(*_arguments: Any, **_options: Any) -> None:
