@@ -19,7 +19,7 @@ usage: ./x run ARGS...      build, and run `davit ARGS...`
        ./x test-web         run the tests of the npm package and the playground
        ./x test-install     install in each way, and use each from a clean folder
          --release DIR        take a release that is already written
-         --quick              have `cargo install` reuse the build folder and its profile
+         --quick              have `cargo install` and `pip install` reuse the build folder and its profile
        ./x www [--port N]   build the playground, and serve it on 127.0.0.1
        ./x bench [FILTER]   run the benchmarks
        ./x compare MODEL... time ONNX files beside ONNX Runtime; see `./x compare --help`
@@ -102,6 +102,7 @@ build() { cargo_here build --package={davit-cli,davit-tests} --bin davit "$@"; }
 
 # Only Davit's own crates gain from a release's settings, so the dependencies are those of the usual build.
 for_release=(--config=profile.dev.{opt-level=3,debug-assertions=false,overflow-checks=false,incremental=false})
+[[ -z ${DAVIT_QUICK:-} ]] || for_release=()
 
 # Puts on PYTHONPATH the package as it is in the checkout, over the usual build.
 link_python_package() {

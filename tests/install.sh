@@ -2,7 +2,7 @@
 # Installs Davit in each way, and uses it from a clean folder. `./x test-install` runs this.
 #
 #   --release DIR   takes the release that `./x dist DIR` wrote, instead of making one
-#   --quick         has `cargo install` use the dev profile and the usual build folder, which saves building wasmtime
+#   --quick         has `cargo install` and `pip install` use the dev profile and the usual build folder
 #
 # `cargo install --git` and `pip install git+...` see only what is committed.
 set -euo pipefail
@@ -14,10 +14,11 @@ trap 'rm -rf "$work"' EXIT
 
 release=$work/built
 how=(--target-dir "$CARGO_TARGET_DIR/install")
+quick=
 while (($# > 0)); do
     case $1 in
     --release) release=$(realpath "$2") && shift ;;
-    --quick) how=(--debug --target-dir "$CARGO_TARGET_DIR") ;;
+    --quick) how=(--debug --target-dir "$CARGO_TARGET_DIR") quick=1 ;;
     *) echo "usage: ./x test-install [--release DIR] [--quick]" >&2 && exit 2 ;;
     esac
     shift
@@ -118,7 +119,7 @@ use_python_package "$wheel"
 if grep --recursive --files-with-matches --fixed-strings "${folders[@]/#/--regexp=}" 'an environment'/lib/*/*/davit*; then exit 1; fi
 
 begin 'pip install'
-use_python_package "git+file://$root"
+DAVIT_QUICK=$quick use_python_package "git+file://$root"
 
 begin 'cargo install'
 cargo install --locked --git "file://$root" --root "$PWD/root" "${how[@]}" davit-cli
