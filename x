@@ -244,6 +244,7 @@ test_web() {
 }
 
 test_python() {
+    install_vulkan
     install_python_tools
     link_python_package
     (cd "$root" && DAVIT_COMMAND=$CARGO_TARGET_DIR/debug/davit "$python" -B -m pytest "$@")
