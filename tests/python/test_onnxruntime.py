@@ -143,7 +143,7 @@ def test_an_index_out_of_range_raises(nodes, shape):
     file = model(nodes, feed(0), constants, dims={"n": [None, *shape[1:]][: len(shape)]})
     session = davit.onnxruntime.InferenceSession(file)
     for last in [10, -11, 2**32 + 1]:
-        with pytest.raises(errors(davit.onnxruntime).InvalidArgument, match="out of range for an axis of 10"):
+        with pytest.raises(errors(davit.onnxruntime).InvalidArgument, match="an index is out of range"):
             session.run(None, feed(last))
     for last in [9, -10]:
         assert_array_equal(
@@ -155,7 +155,7 @@ def test_indices_are_checked_only_on_request():
     file = model([LOOKUP], {"n": np.int32([0])}, {"table": TABLE}, dims={"n": [None]})
     assert_array_equal(davit.compile(file)([99])[0], TABLE[9:])
     assert davit.compile(file, check_indices=True)([])[0].shape == (0, 4)
-    with pytest.raises(davit.InvalidError, match="the Gather node that makes `y`: an index is out of range"):
+    with pytest.raises(davit.InvalidError, match="Gather node that makes `y`: .* out of range for an axis of 10"):
         davit.compile(file, check_indices=True)([99])
 
 
