@@ -21,7 +21,7 @@ def read_tables() -> dict[str, dict[str, list[float]]]:
         rows = [re.split(r"\s*\|\s*", line)[1:-1] for line in lines if line.startswith("|")]
         columns = [n for n, head in enumerate(rows[0] if rows else []) if head == "Ratio"]
         if columns:
-            tables[lines[0]] = {row[0]: [float(row[n].rstrip("*")) for n in columns] for row in rows[2:]}
+            tables[lines[0]] = {row[0]: [float(row[n]) for n in columns] for row in rows[2:]}
     return tables
 
 

@@ -1,5 +1,11 @@
 //! Copies a stage's small or constant operands into the order in which its vectors read them.
 //!
+//! ```text
+//! before  y[h, w, c] = sum over i, j of x[h + i, w + j, c] * f[c, i, j]
+//! after   g[i, j, c] = f[c, i, j]                                            at load
+//!         y[h, w, c] = sum over i, j of x[h + i, w + j, c] * g[i, j, c]
+//! ```
+//!
 //! A depthwise convolution's filters get their channels innermost. A statistic for each group of channels is
 //! repeated for each channel, so that a vector may span several groups. Needs the loops in their final order.
 

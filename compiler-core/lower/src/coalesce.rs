@@ -1,5 +1,10 @@
 //! Removes a copy by computing its source in its target, where the target's old contents are no longer needed.
 //!
+//! ```text
+//! before  while { t[i] = 2 * s[i]; s[i] = t[i] }
+//! after   while { s[i] = 2 * s[i] }
+//! ```
+//!
 //! This makes loops and scatters update in place, and a result overwrite the input that it aliases. A result
 //! that may outgrow its input, as a decoder's cache does, is that memory only in the calls in which it does not.
 

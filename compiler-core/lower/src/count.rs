@@ -1,5 +1,10 @@
 //! Finds the loops whose number of turns no input can change, as that of a `scan` or of most `fori_loop`s.
 //!
+//! ```text
+//! before  n = 0; while n < 3 { ...; n = n + 1 }
+//! after   the same loop, marked as having 3 turns
+//! ```
+//!
 //! The host of a shader can then queue every turn at once, and need not stop to read each test. This runs the stages
 //! that compute single numbers from constants, and takes all else as unknown.
 

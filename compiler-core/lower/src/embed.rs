@@ -1,5 +1,10 @@
 //! Moves a temporary into the buffer that it is copied to, so that its producer writes there directly.
 //!
+//! ```text
+//! before  t[i] = exp x[i]; p[i + 1] = t[i]; s = sum of t[i]
+//! after   p[i + 1] = exp x[i]; s = sum of p[i + 1]
+//! ```
+//!
 //! A convolution's input is then born inside its zero border, the parts of a concatenation inside the whole, and
 //! a result inside the caller's memory, even when other stages read them too.
 

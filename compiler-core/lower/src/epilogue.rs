@@ -1,5 +1,10 @@
 //! Merges a map into the stage that makes its input, so that the values between them never reach memory.
 //!
+//! ```text
+//! before  t[i, j] = sum over k of x[i, k] * w[k, j]; y[j, i] = t[i, j] + b[j]
+//! after   y[j, i] = (sum over k of x[i, k] * w[k, j]) + b[j]
+//! ```
+//!
 //! This gives a contraction its bias, activation and residual, and folds a view into its producer's stores. The map
 //! must be the input's only reader, and read each element once. It then runs in the producer's iteration space.
 

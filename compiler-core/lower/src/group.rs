@@ -1,5 +1,10 @@
 //! Groups stages into dispatches, so that what passes between them stays in cache.
 //!
+//! ```text
+//! before  m[i] = max over j of x[i, j]; y[i, j] = x[i, j] - m[i]
+//! after   group over i { m[i] = max over j of x[i, j]; y[i, j] = x[i, j] - m[i] }
+//! ```
+//!
 //! A stage joins the last group that it depends on if they share a grid: axes along which it reads only what the
 //! same grid point wrote. Softmax, layer norm and attention become one dispatch each this way. Stages too small to
 //! share between threads may join with no grid at all, and so may a whole loop of them.

@@ -1,4 +1,9 @@
 //! Moves a stage out of a loop if every turn would compute the same, such as a recurrent net's packed weights.
+//!
+//! ```text
+//! before  while { p = packed w; h = h * p }
+//! after   p = packed w; while { h = h * p }
+//! ```
 
 use davit_ir::flow::{BufferId, Place};
 

@@ -1,5 +1,10 @@
 //! Computes softmax and GELU in cheaper ways than they are written in. Both change only rounding.
 //!
+//! ```text
+//! before  p[i, j] = e[i, j] / l[i]; y[i, d] = sum over j of p[i, j] * v[j, d]
+//! after   y[i, d] = (sum over j of e[i, j] * v[j, d]) * (1 / l[i])
+//! ```
+//!
 //! A softmax counts only if its row's maximum was taken off, so that its sum lies between 1 and its length. With any
 //! other sum, a reciprocal or a later division could overflow where the quotient does not.
 //!

@@ -1,5 +1,10 @@
 //! Chooses the order of each stage's loops and of each temporary's axes, so that inner loops are contiguous.
 //!
+//! ```text
+//! before  t[c, h, w] = convolution of x; y[c] = sum over h, w of t[c, h, w]
+//! after   t[h, w, c] = convolution of x; y[c] = sum over h, w of t[h, w, c]
+//! ```
+//!
 //! A stage loops in the order of the memory that it cannot change, and a temporary follows the stage that writes
 //! most of it. Contractions write columns innermost, so a convolutional network runs channels last from its first
 //! layer on, whatever order its source uses.

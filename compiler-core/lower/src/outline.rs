@@ -1,5 +1,11 @@
 //! Turns groups of stages into dispatches with bindings and locals of their own, and merges the equal ones.
 //!
+//! ```text
+//! before  group { t[i] = exp x[i] }; ...; group { y[i] = exp u[i] }
+//! after   dispatch @0(b0, b1) { b1[i] = exp b0[i] }
+//!         call @0(x, t); ...; call @0(u, y)
+//! ```
+//!
 //! A transformer then has a dozen kernels to compile, however deep it is. A binding is only the part of its buffer
 //! that the dispatch touches, so the steps of an unrolled recurrence are one kernel too.
 

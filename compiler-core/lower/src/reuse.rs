@@ -1,5 +1,10 @@
 //! Has a stage write its result over an operand that nothing reads later.
 //!
+//! ```text
+//! before  u[i] = t[i] + x[i]; y = sum of u[i]
+//! after   t[i] = t[i] + x[i]; y = sum of t[i]
+//! ```
+//!
 //! A residual sum then lands in the lines that it has just read, and attention holds one block of scores in cache
 //! rather than two. Needs the stages in their groups, whose order is final.
 

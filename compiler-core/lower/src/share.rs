@@ -1,5 +1,10 @@
 //! Has the initializer compute each value once, so that entry points, and ops that use the same weights, share them.
 //!
+//! ```text
+//! before  at load { p = packed w; q = packed w }; f reads p; g reads q
+//! after   at load { p = packed w }; f reads p; g reads p
+//! ```
+//!
 //! A table that is both looked up and multiplied, as a language model's embedding is, is kept only in its packed form.
 
 use std::collections::BTreeMap;

@@ -1,5 +1,10 @@
 //! Splits a long sum that has few results into parts, which threads can share, and a short sum of the parts.
 //!
+//! ```text
+//! before  y = sum over k of x[k]
+//! after   t[p] = sum over k of x[n * p + k]; y = sum over p of t[p]
+//! ```
+//!
 //! The count of parts depends only on the shape, so the result does not depend on the threads.
 //! Needs weights that are not yet packed.
 

@@ -1,5 +1,10 @@
 //! Gives a stage the fewest and simplest loops: no axis of one, none that its indices divide, and no two that are
 //! one run of memory. Long inner loops fill vectors, and equal work on different shapes becomes one kernel.
+//!
+//! ```text
+//! before  map [8, 1, 16] { y[16*i0 + i2] = exp x[16*i0 + i2] }
+//! after   map [128] { y[i0] = exp x[i0] }
+//! ```
 
 use davit_ir::Size;
 use davit_ir::flow::{Contraction, Kind, Panels, Stage};

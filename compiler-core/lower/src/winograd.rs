@@ -1,5 +1,13 @@
 //! Computes a 3x3 convolution of stride 1 by Winograd's F(2x2, 3x3): 16 multiplies for four results, not 36.
 //!
+//! ```text
+//! before  y[h, w, o] = sum over i, j, c of x[h + i, w + j, c] * f[i, j, c, o]
+//! after   g[e, c, o] = transform of f                                 at load, for 16 values of e
+//!         u[e, p, c] = transform of patch p of x
+//!         m[e, p, o] = sum over c of u[e, p, c] * g[e, c, o]
+//!         the four results of patch p = transform of m[.., p, o]
+//! ```
+//!
 //! Each 4x4 patch of the input and each filter is transformed, the two are multiplied as 16 matrix products over the
 //! channels, and the products are transformed back into 2x2 results for the epilogue. The transforms only add and
 //! halve, so the rounding error stays about that of the direct sum; larger patches would multiply it by ten. An

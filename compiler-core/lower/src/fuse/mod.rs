@@ -1,5 +1,10 @@
 //! Turns tensor functions into stages: one for each stored value, with the work that only it needs inlined.
 //!
+//! ```text
+//! before  %1 = view %x [i1, i0]; %2 = exp %1; %3 = reduce add %2
+//! after   y[i] = sum over j of exp x[j, i]
+//! ```
+//!
 //! Pads and concatenations become buffers that several stages write disjoint parts of. Whatever must end up in a
 //! particular buffer is copied there. Later passes remove most of these copies.
 

@@ -1,5 +1,11 @@
 //! Puts both sides of each contraction in the form that the tile reads.
 //!
+//! ```text
+//! before  y[i, j] = sum over k of x[i, k] * w[k, j]
+//! after   p[j / 16, k, j % 16] = w[k, j]                       at load
+//!         y[i, j] = sum over k of x[i, k] * p[j / 16, k, j % 16]
+//! ```
+//!
 //! Weights are packed once, by the initializer, into panels in reading order. Narrow weights stay narrow. The left
 //! side is read in place, so it is only copied to convert or transpose it. Bytes are multiplied in
 //! pairs of 16-bit integers, which is exact and takes half the instructions, or in fours where the machine can.
