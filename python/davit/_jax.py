@@ -63,10 +63,7 @@ class _Compiled:
 
     def __init__(self, traced: Any, target: str, threads: int | None) -> None:
         lowered = traced.lower(lowering_platforms=("cpu",))
-        # For a TPU, JAX writes solvers as StableHLO's own ops.
-        if "custom_call @lapack_" in (text := lowered.as_text()):
-            text = traced.lower(lowering_platforms=("tpu",)).as_text()
-        (self.version,) = compile(text.encode(), target=target, threads=threads)._versions
+        (self.version,) = compile(lowered.as_text().encode(), target=target, threads=threads)._versions
         arguments = jax.tree.leaves(lowered.args_info)
         self.donated = [n for n, argument in enumerate(arguments) if argument.donated]
         self.keys_in = {n for n, argument in enumerate(arguments) if _is_key(argument.dtype)}

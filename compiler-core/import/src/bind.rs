@@ -128,7 +128,8 @@ impl<'r> Binder<'r> {
         let places = files.iter().enumerate().flat_map(|(f, file)| (0..file.tensors.len()).map(move |t| (f, t)));
         let mut spare: Vec<Place> = places.collect();
         let mut bound: Vec<Option<Place>> = vec![None; inputs.len()];
-        for spelling in [Spelling::Exact, Spelling::Path(0), Spelling::Path(1), Spelling::Path(2)] {
+        let paths = [Spelling::Path, Spelling::Boxed].map(|spelling| [0, 1, 2].map(spelling));
+for &spelling in [Spelling::Exact].iter().chain(paths.as_flattened()) {
             let mut paths: BTreeMap<Vec<&str>, Vec<usize>> = BTreeMap::new();
             for (position, input) in inputs.iter().enumerate().filter(|&(position, _)| bound[position].is_none()) {
                 paths.entry(spelling.path(&input.name)).or_default().push(position);
@@ -138,7 +139,7 @@ impl<'r> Binder<'r> {
                 let (file, weight @ Weight { name, .. }) = (&files[f].name, &files[f].tensors[t]);
                 let matches = match spelling {
                     Spelling::Exact => positions.get(name).map(std::slice::from_ref),
-                    Spelling::Path(_) => paths.get(&Spelling::Path(0).path(name)).map(Vec::as_slice),
+                    _ => paths.get(&Spelling::Path(0).path(name)).map(Vec::as_slice),
                 };
                 let Some(matches @ &[position, ..]) = matches else {
                     spare.push((f, t));
@@ -196,11 +197,13 @@ enum Spelling {
     Exact,
     /// By parts, less this many at the front: the name of JAX's argument, then a key such as Flax's `'params'`.
     Path(usize),
-}
+/// The same, less the `.value` by which a variable of Flax holds its array.
+Boxed(usize), }
 
 impl Spelling {
     fn path(self, name: &str) -> Vec<&str> {
-        let Spelling::Path(dropped) = self else { return Vec::new() };
+        let (name, dropped) = match self { Spelling::Exact => return Vec::new(), Spelling::Path(dropped) => (name, dropped),
+Spelling::Boxed(dropped) => (name.strip_suffix(".value").unwrap_or_default(), dropped), };
         let parts = name.split(['.', '/', '[', ']', '\'', '"']).filter(|part| !part.is_empty());
         let path: Vec<&str> = parts.skip(dropped).collect();
         // A lone `bias` is not `params['fc']['bias']`.

@@ -11,6 +11,7 @@ pub mod forest;
 pub mod formula;
 pub mod fourier;
 pub mod indexing;
+pub mod linalg;
 pub mod lookup;
 pub mod loops;
 pub mod ordering;
@@ -23,7 +24,6 @@ pub mod sizes;
 pub mod special;
 pub mod storage;
 pub mod suppression;
-pub mod triangular;
 pub mod window;
 
 use davit_ir::Result;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ops::{IDENTITIES, effective_name, short};
-use super::syntax::Module;
+use super::ops::{effective_name, is_callback, is_known_call, short};
+use super::syntax::{Module, Operation};
 use crate::UnsupportedOp;
 
 /// Each name may be of `stablehlo`, `chlo` or `mhlo`, as an op or as the target of a custom call.
@@ -50,21 +50,34 @@ fn is_supported(name: &str) -> bool {
     let listed = |name: &str| supported_ops().any(|(_, names)| names.contains(&name));
     let broadcasts = name.strip_prefix("chlo.broadcast_").is_some_and(listed);
     let others = ["call", "func.call", "arith.constant", "shape_assertion"];
-    short(name).is_some_and(listed) || broadcasts || others.contains(&name) || IDENTITIES.contains(&name)
+    short(name).is_some_and(listed) || broadcasts || others.contains(&name) || is_known_call(name)
 }
 
-/// What an entry point lacks, in itself and in the functions that it calls.
-pub fn unsupported(module: &Module, entry: &str) -> Vec<UnsupportedOp> {
+/// The ops that are `wanted` of an entry point, and of the functions that it calls.
+fn find(module: &Module, entry: &str, wanted: &dyn Fn(&Operation) -> bool) -> Vec<UnsupportedOp> {
     let (mut uses, mut called) = (BTreeMap::new(), BTreeSet::new());
     let mut regions = vec![&module.functions[entry].body];
     while let Some(region) = regions.pop() {
         for op in &region.ops {
-            let (count, first) = uses.entry(effective_name(op)).or_insert((0, op.location.line));
-            (*count, *first) = (*count + 1, op.location.line.min(*first));
+            if wanted(op) {
+                let (count, first) = uses.entry(effective_name(op)).or_insert((0, op.location.line));
+                (*count, *first) = (*count + 1, op.location.line.min(*first));
+            }
             let callee = op.callee().filter(|name| called.insert(*name)).and_then(|name| module.functions.get(name));
             regions.extend(op.regions.iter().chain(callee.map(|function| &function.body)));
         }
     }
-    let lacking = uses.into_iter().filter(|(name, _)| !is_supported(name));
-    lacking.map(|(op, (nodes, line))| UnsupportedOp { op: op.into(), nodes, first: format!("line {line}") }).collect()
+    let found = uses.into_iter();
+    found.map(|(op, (nodes, line))| UnsupportedOp { op: op.into(), nodes, first: format!("line {line}") }).collect()
+}
+
+/// What an entry point lacks.
+pub fn unsupported(module: &Module, entry: &str) -> Vec<UnsupportedOp> {
+    find(module, entry, &|op| !is_supported(effective_name(op)))
+}
+
+/// A note on the callbacks that have no effect.
+pub fn left_out(module: &Module, entry: &str) -> Option<String> {
+    let found = find(module, entry, &|op| is_callback(effective_name(op)) && op.results.is_empty());
+    Some(format!("callbacks to Python without results, such as debug prints, were left out: {}", found.first()?))
 }

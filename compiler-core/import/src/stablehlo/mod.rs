@@ -32,7 +32,7 @@ pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
     let module = parse::parse(&source)?;
     let context = Context { module: &module, sources };
     let (mut builder, mut binder) = (Builder::default(), Binder::new(request));
-    let (mut boundaries, mut all_inputs) = (Vec::new(), Vec::new());
+    let (mut boundaries, mut all_inputs, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for name in entries(&module, &request.entries)? {
         calls::check(&module, name)?;
         let inputs = inputs(&module, &module.functions[name]);
@@ -40,9 +40,8 @@ pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
             let boundary = import_entry(&mut builder, context, name, bindings);
             boundaries.push(boundary.map_err(|error| with_all_unsupported(error, &module, name))?);
         }
-        all_inputs.extend(inputs);
-    }
-    Ok(Imported::new(builder, boundaries, notes(binder, request, &all_inputs)?))
+        all_inputs.extend(inputs); left_out.extend(catalog::left_out(&module, name)); }
+    Ok(Imported::new(builder, boundaries, [notes(binder, request, &all_inputs)?, left_out].concat()))
 }
 
 /// Spares the user finding the ops that a model lacks one by one.

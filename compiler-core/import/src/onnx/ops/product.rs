@@ -12,11 +12,12 @@ use super::{Site, Table};
 use crate::decompose::arrays::{self, add_and_round, einsum, expand, extents, map, transpose_matrices, widen};
 use crate::decompose::indexing::take;
 use crate::decompose::quantized::Quantized;
-use crate::decompose::triangular::determinant;
+use crate::decompose::linalg::elimination::determinant;
+use crate::decompose::linalg::run;
 use crate::onnx::site::missing;
 
 pub const OPS: Table = &[
-    ("Det", One(|b, site| determinant(b, site.input(0)?))),
+    ("Det", One(|b, site| Ok(run(b, &[(&[site.input(0)?], 2)], &|x| vec![(determinant(x[0]), 0)])?[0]))),
     ("Einsum", One(equation)),
     ("Gemm", One(gemm)),
     ("GroupedMatMul", One(grouped)),

@@ -1,6 +1,7 @@
 //! Builds each op that has no control flow. A family's `build` gives `None` for an op that is not its own.
 
 mod assertion;
+mod callback;
 mod complex;
 mod constant;
 mod contraction;
@@ -12,7 +13,9 @@ mod normalization;
 mod numerical;
 mod reduction;
 mod shape;
+mod solvers;
 
+pub use callback::is_callback;
 use davit_ir::scalar::Lambda;
 use davit_ir::tensor::{Builder, Value};
 
@@ -75,7 +78,7 @@ fn is_movement(name: &str) -> bool {
 }
 
 /// Ops and custom calls that only say where data lives or how it is grouped.
-pub const IDENTITIES: [&str; 12] = [
+const IDENTITIES: [&str; 12] = [
     "stablehlo.optimization_barrier",
     "stablehlo.tuple",
     "stablehlo.get_tuple_element",
@@ -90,14 +93,23 @@ pub const IDENTITIES: [&str; 12] = [
     "xla.sdy.FuncResultSharding",
 ];
 
+const APPROXIMATIONS: [&str; 2] = ["ApproxTopK", "stablehlo.dynamic_approx_top_k"];
+
+/// Whether a custom call that stands for no op of StableHLO can be imported.
+pub fn is_known_call(target: &str) -> bool {
+    [&IDENTITIES[..], &APPROXIMATIONS].concat().contains(&target) || is_callback(target) || solvers::routine(target).is_some()
+}
+
 pub fn build(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
     match site.name {
         name if IDENTITIES.contains(&name) => return Ok(site.operands.to_vec()),
         "shape_assertion" => return assertion::require(b, site).map(|()| Vec::new()),
         "stablehlo.constant" | "chlo.constant" | "arith.constant" => return constant::build(b, site),
-        _ => {}
-    }
-    if let Some(name) = site.name.strip_prefix("chlo.broadcast_") {
+        name if APPROXIMATIONS.contains(&name) => return reduction::approximate_top_k(b, site),
+name if is_callback(name) => return callback::build(b, site),
+_ => {} }
+if let Some(routine) = solvers::routine(site.name) { return solvers::build(b, routine, site); }
+if let Some(name) = site.name.strip_prefix("chlo.broadcast_") {
         let operands = elementwise::broadcast_operands(b, site)?;
         return build(b, &Site { name: &format!("stablehlo.{name}"), operands: &operands, ..*site });
     }
@@ -138,9 +150,8 @@ fn refusal(site: &Site) -> Diagnostic {
         return Diagnostic::unsupported(format!("the op `{}` is not supported", site.name));
     };
     let error = Diagnostic::unsupported(format!("`stablehlo.custom_call` to `{target}` is not supported"));
-    if ["lapack_", "cusolver_", "cublas_"].iter().any(|library| target.starts_with(library)) {
-        return error.help("JAX spells solvers with plain ops under `jax.export.export(f, platforms=['tpu'])`");
-    }
+    if ["cusolver_", "cublas_", "cusparse_", "cu_", "hip"].iter().any(|library| target.starts_with(library)) {
+ return error.help("export for a CPU, with `jax.export.export(f, platforms=['cpu'])`; the result compiles for every target"); }
     error
 }
 

@@ -8,13 +8,14 @@ use super::{Site, static_type};
 use crate::decompose::arrays::each;
 use crate::decompose::fourier::{inverse_of_half, transform};
 use crate::decompose::random::{Generator, generate};
-use crate::decompose::triangular::{System, cholesky, solve};
+use crate::decompose::linalg::run;
+use crate::decompose::linalg::triangular::{System, cholesky, solve};
 use crate::stablehlo::syntax::malformed;
 
 pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Value>>> {
     let attributes = site.attributes;
     let results = match name {
-        "cholesky" => cholesky(b, site.tensors::<1>()?[0], attributes.flag("lower")),
+        "cholesky" => run(b, &[(site.tensors::<1>()?[0], 2)], &|x| vec![(cholesky(x[0], attributes.flag("lower")), 2)]),
         "triangular_solve" => {
             let [on_left, lower, unit_diagonal] =
                 ["left_side", "lower", "unit_diagonal"].map(|key| attributes.flag(key));
@@ -24,7 +25,8 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
                 Some("ADJOINT") => (true, true),
                 _ => return Err(malformed("transpose_a")),
             };
-            solve(b, site.tensors()?, System { on_left, lower, unit_diagonal, transposed, conjugated })
+            let system = System { on_left, lower, unit_diagonal, transposed, conjugated };
+run(b, &site.tensors::<2>()?.map(|x| (x, 2)), &|x| vec![(solve(x[0], x[1], system), 2)])
         }
         "fft" => fft(b, site),
         "rng_bit_generator" | "dynamic_rng_bit_generator" => random_bits(b, site),

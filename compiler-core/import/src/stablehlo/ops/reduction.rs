@@ -8,10 +8,12 @@ use super::elementwise::primitive;
 use super::indexing::indexing;
 use super::{Site, short};
 use crate::declared::Declared;
-use crate::decompose::indexing::scatter;
-use crate::decompose::ordering::{along_last, apply_lambda, top_k};
+use crate::decompose::bits::total_order_key;
+use crate::decompose::formula::formula;
+use crate::decompose::indexing::{scatter, take_along};
+use crate::decompose::ordering::{along_last, apply_lambda, top_k, top_k_by};
 use crate::decompose::window::{Slide, reduce_window, select_and_scatter};
-use crate::stablehlo::syntax::Attributes;
+use crate::stablehlo::syntax::{Attributes, malformed};
 
 pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Value>>> {
     let is_kept = |ty: &&Declared| ty.element.is_plain() || site.declared.iter().any(|own| own.element == ty.element);
@@ -68,6 +70,32 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
         _ => return Ok(None),
     };
     results.map(Some)
+}
+
+/// Finds the `k` largest or least exactly, as XLA does on a CPU. The second operand is taken from the same places.
+pub fn approximate_top_k(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
+    const KEY: &str = "called_computations";
+    let (&[x, other, _, _], _) = site.leading()?;
+    let name = site.attributes.get(KEY).and_then(|names| names.as_list().first()?.as_word());
+    let body = name.and_then(|name| site.context.module.functions.get(name)).map(|function| &function.body);
+    let direction = body.and_then(|body| match &body.ops[..] {
+        [only] if body.params.get(..2) == Some(&only.operands) => only.attributes.word("comparison_direction"),
+        _ => None,
+    });
+    let Some(direction @ ("GT" | "LT")) = direction else { return Err(malformed(KEY)) };
+    let axis: usize = site.attributes.integer("reduction_dim")?;
+    // Without `aggregate_to_topk` the result is declared longer, and any candidates will do that include the best.
+    let k = match site.result()?.extents.as_ref().and_then(|extents| *extents.get(axis)?) {
+        Some(k) => vec![k.into()],
+        None => site.counts(b, 4, "top_k")?,
+    };
+    ensure!(k.len() == 1 && site.types[0].element.is_plain(), "it must take the `k` best of real numbers");
+    let operands = [x, b.conform(other, &b.shape(x), "the operands' extents")?];
+    along_last(b, &operands, axis, |b, x| {
+        let keys = formula(b, [x[0]], |[x]| if direction == "GT" { total_order_key(x) } else { !total_order_key(x) })?;
+        let best = top_k_by(b, x[0], keys, k[0])?;
+        Ok(vec![best[0], take_along(b, x[1], best[1], b.ty(x[1]).rank() - 1)?])
+    })
 }
 
 fn lambdas<'a, const N: usize>(site: &Site<'a>) -> Result<&'a [Lambda; N]> {
