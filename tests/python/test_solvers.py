@@ -37,14 +37,14 @@ def matrices(dtype, rows, columns):
 
 
 def assert_product(factors, want, scale=None):
-    """The product of the factors errs by a few roundings for each row, beside the largest element."""
+    """The product of the factors errs by a few roundings for each row, beside the norm."""
     got = factors[0].astype(C128)
     for factor in factors[1:]:
         got = got @ factor
-    scale = np.abs(want).max((-2, -1), initial=0) if scale is None else scale
+    scale = np.linalg.svdvals(want.astype(C128)).max(-1, initial=0) if scale is None else scale
     error = np.abs(got - want).max((-2, -1), initial=0)
-    bound = 2 * (max(want.shape[-2:]) + 8) * np.finfo(factors[0].dtype).eps * scale
-    assert (error <= bound).all(), error / bound
+    bound = (max(want.shape[-2:]) + 8) * np.finfo(factors[0].dtype).eps * scale
+    assert (error <= bound).all(), (error, bound)
 
 
 def assert_orthonormal(q):

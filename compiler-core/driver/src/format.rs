@@ -10,7 +10,7 @@ pub enum Format {
     Safetensors,
     Npy,
     Zip,
-    /// Something that Davit never reads: what it is, and what to do about it.
+    /// Something that the core never reads: what it is, and what to do about it.
     Foreign(&'static str, Option<&'static str>),
 }
 
@@ -84,7 +84,10 @@ impl Format {
         }
     }
 
-    /// The error for a file of this format that was given where `wanted` belongs.
+    /// Whether it is a model that a host may turn into text first.
+pub fn holds_bytecode(self) -> bool { self == MLIR_BYTECODE || self == JAX_EXPORT }
+
+/// The error for a file of this format that was given where `wanted` belongs.
     pub fn mistaken_for(self, name: &str, wanted: &str) -> Diagnostic {
         let (what, help) = match self {
             Format::Text => ("text", None),

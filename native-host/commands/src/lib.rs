@@ -23,7 +23,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, start_core: StartCore
     let coloured = output::has_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let work = move || {
         let mut model = None;
-        let opened = command.model().map(|options| File::open(&options.path)?.into_utf8()).transpose();
+        let opened = command.model().map(|options| File::open(&options.path)?.into_model()).transpose();
         let outcome = opened.and_then(|file| {
             model = file;
             commands::execute(&command, model.as_ref(), start_core)

@@ -12,6 +12,7 @@ mod files;
 mod header;
 pub mod host_cpu;
 pub mod options;
+pub mod origins;
 pub mod report;
 mod rocm;
 pub mod words;

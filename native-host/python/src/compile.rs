@@ -78,7 +78,7 @@ fn interruptibly<T: Send + 'static>(
     work: impl FnOnce(&File, Watch) -> davit_ir::Result<T> + Send + 'static,
 ) -> Result<T> {
     const PATIENCE: Duration = Duration::from_millis(20);
-    let (py, file, waiting) = (source.py(), open(source)?.into_utf8()?, Arc::new(()));
+    let (py, file, waiting) = (source.py(), open(source)?.into_model()?, Arc::new(()));
     let (caller, (sender, mut receiver)) = (Arc::downgrade(&waiting), mpsc::channel());
     let watch = move |_: &str, step: &mut dyn FnMut()| {
         davit_ir::ensure!(caller.strong_count() > 0, "compiling was interrupted");

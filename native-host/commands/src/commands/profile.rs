@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_compiler::File;
+use davit_compiler::origins::Origins;
 use davit_driver::Format;
 use davit_ir::hal::{Command, Function, Kernel};
 use davit_ir::text::join;
@@ -37,6 +38,9 @@ struct SourceOp {
     name: Option<String>,
     /// The name of an ONNX node.
     node: Option<String>,
+/// Such as `model.py:12`, if the text says where the op came from.
+#[serde(skip_serializing_if = "Option::is_none")]
+origin: Option<String>,
 }
 
 /// `profile` covers `calls` calls.
@@ -48,12 +52,12 @@ pub fn dispatches(
     core: StartCore,
 ) -> Result<Vec<Dispatch>> {
     let text = if model.format() == Format::Text { &*model.bytes } else { &[] };
-    let lines: Vec<&[u8]> = text.split(|&byte| byte == b'\n').collect();
+    let origins = Origins::new(text);
     let nodes = survey(core, model)?.map(|onnx| onnx.nodes).unwrap_or_default();
     let source_op = |&Location { line, column }: &Location| {
-        let rest = lines.get(line as usize - 1).and_then(|text| text.get((column as usize).wrapping_sub(1)..));
+        let rest = origins.lines.get(line as usize - 1).and_then(|text| text.get((column as usize).wrapping_sub(1)..));
         let (op, node) = nodes.get(line as usize - 1).cloned().unzip();
-        SourceOp { line, column, name: op.or(rest.and_then(op_name)), node }
+        SourceOp { line, column, name: op.or(rest.and_then(op_name)), node, origin: origins.of(line) }
     };
     let dispatch = |(command, (what, &(runs, time))): (usize, (&Command, &(u64, _)))| {
         let (kernel, name, tiles, origins) = match what {
@@ -105,7 +109,7 @@ pub fn table(dispatches: &[Dispatch]) -> String {
     text + "\n"
 }
 
-/// Such as `  (lines 4-9: add dot_general)`, or `  (nodes /fc/MatMul to /fc/Add: Add MatMul)`.
+/// Such as `  (lines 4-9, from net.py:7: add dot_general)`, or `  (nodes /fc/MatMul to /fc/Add: Add MatMul)`.
 fn sources(ops: &[SourceOp]) -> String {
     let Some((first, last)) = ops.iter().min_by_key(|op| op.line).zip(ops.iter().max_by_key(|op| op.line)) else {
         return String::new();
@@ -113,6 +117,9 @@ fn sources(ops: &[SourceOp]) -> String {
     let (noun, between) = if first.column == 0 { ("node", " to ") } else { ("line", "-") };
     let [from, to] = [first, last].map(|op| output::plain(op.node.as_ref().unwrap_or(&op.line.to_string())));
     let place = if first.line == last.line { format!("{noun} {from}") } else { format!("{noun}s {from}{between}{to}") };
-    let names: BTreeSet<&String> = ops.iter().filter_map(|op| op.name.as_ref()).collect();
+    let origins = ops.iter().filter_map(|op| op.origin.as_ref()?.rsplit(['/', '\\']).next());
+let origins: BTreeSet<&str> = origins.collect();
+let place = if origins.is_empty() { place } else { format!("{place}, from {}", output::plain(&join(origins, " "))) };
+let names: BTreeSet<&String> = ops.iter().filter_map(|op| op.name.as_ref()).collect();
     if names.is_empty() { format!("  ({place})") } else { format!("  ({place}: {})", output::plain(&join(names, " "))) }
 }

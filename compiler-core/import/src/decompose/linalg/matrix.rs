@@ -7,7 +7,7 @@ use std::cell::{OnceCell, RefCell};
 use davit_ir::index::{Index, axes};
 use davit_ir::scalar::ScalarOp::{self, *};
 use davit_ir::scalar::{Lambda, Scalar};
-use davit_ir::tensor::{Builder, Op, Value};
+use davit_ir::tensor::{Block, Builder, Op, Value};
 use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure};
 
 use crate::decompose::arrays::{apply, each, einsum, expand, fold, joint_shape, spread};
@@ -15,6 +15,7 @@ use crate::decompose::complex::{Complex, bilinear};
 use crate::decompose::formula::formulas;
 use crate::decompose::indexing::{last, take_along};
 use crate::decompose::ordering::{along_last, sort};
+use crate::decompose::sizes::conform_all;
 
 pub const ROWS: usize = 1;
 pub const COLUMNS: usize = 2;
@@ -337,14 +338,15 @@ impl<'a> Matrix<'a> {
             Vec::from_iter(state.iter().map(own))
         };
         let types = builder.borrow().types(&flat(&state));
-        let block = |body: &dyn Fn(&[Self]) -> Vec<Self>| {
+        let block = |wanted: &[TensorType], body: &dyn Fn(&[Self]) -> Vec<Self>| -> Result<Block> {
             let params = builder.borrow_mut().enter(&types)?;
             let results = flat(&body(&grouped(params)));
-            Ok(builder.borrow_mut().leave(results))
+            let mut b = builder.borrow_mut(); let results = conform_all(&mut b, &results, wanted, "the extents of a matrix");
+let block = b.leave(results.clone().unwrap_or_default()); results.map(|_| block)
         };
         let last = || -> Result<Vec<Value>> {
-            let condition = block(&|state| vec![goes_on(state[0], &state[1..])[0].each(&|b, x| b.reshape(x, &[]))])?;
-            let body = block(&|state| [vec![state[0] + 1], turn(state[0], &state[1..])].concat())?;
+            let condition = block(&[], &|state| vec![goes_on(state[0], &state[1..])[0].each(&|b, x| b.reshape(x, &[]))])?;
+            let body = block(&types, &|state| [vec![state[0] + 1], turn(state[0], &state[1..])].concat())?;
             error.get().cloned().map_or(Ok(()), Err)?;
             builder.borrow_mut().op(Op::While { condition, body }, &flat(&state))
         };
