@@ -28,8 +28,12 @@ fn enumeration(dialect: &str, code: u64) -> Option<&'static str> {
 /// The kind of StableHLO's dimension numbers, and then their lists.
 fn dimension_numbers(code: u64) -> Option<&'static str> {
     Some(match code {
-        5 => "dot lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions rhs_contracting_dimensions",
-        7 => "gather offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims start_index_map",
+        5 => {
+            "dot lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions rhs_contracting_dimensions"
+        }
+        7 => {
+            "gather offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims start_index_map"
+        }
         11 => {
             "scatter update_window_dims inserted_window_dims input_batching_dims scatter_indices_batching_dims \
              scatter_dims_to_operand_dims"
@@ -40,7 +44,8 @@ fn dimension_numbers(code: u64) -> Option<&'static str> {
 
 /// The integers in little-endian bytes.
 fn integers(bytes: &[u8], bits: u32) -> impl Iterator<Item = i64> {
-    let value = |own: &[u8]| own.iter().rfold(-i64::from(own[own.len() - 1] >> 7), |high, &byte| high << 8 | i64::from(byte));
+    let value =
+        |own: &[u8]| own.iter().rfold(-i64::from(own[own.len() - 1] >> 7), |high, &byte| high << 8 | i64::from(byte));
     bytes.chunks_exact(bits.div_ceil(8) as usize).map(value)
 }
 
@@ -70,7 +75,9 @@ impl<'a> Text<'a> {
     pub fn axes(&self, number: u64) -> Result<Vec<i64>> {
         match self.open(number)? {
             ("vhlo", 9, mut data) => data.number().and_then(|_| Ok(vec![data.signed()?])),
-            ("vhlo", 15, mut data) => data.number().and_then(|_| Ok(integers(data.blob()?.rest, 64).take(MAX_LISTED).collect())),
+            ("vhlo", 15, mut data) => {
+                data.number().and_then(|_| Ok(integers(data.blob()?.rest, 64).take(MAX_LISTED).collect()))
+            }
             _ => Err(damaged("an axis is no integer")),
         }
     }
@@ -90,7 +97,10 @@ impl<'a> Text<'a> {
     fn encoded(&mut self, number: u64) -> Result<()> {
         let (dialect, code, mut data) = self.open(number)?;
         if let Some((kind, values)) = enumeration(dialect, code).and_then(|words| words.split_once(' ')) {
-            return self.put(format_args!("#stablehlo<{kind} {}>", entry(&Vec::from_iter(values.split(' ')), data.number()?)?));
+            return self.put(format_args!(
+                "#stablehlo<{kind} {}>",
+                entry(&Vec::from_iter(values.split(' ')), data.number()?)?
+            ));
         }
         match (dialect, code) {
             ("builtin", 0) | ("vhlo", 1) => self.list(["[", "]"], data.list(Cursor::number)?, Text::attribute),
@@ -130,9 +140,13 @@ impl<'a> Text<'a> {
                 let mut layout = || Ok([vec![data.signed()?, data.signed()?], data.list(Cursor::signed)?].concat());
                 self.layouts([layout()?, layout()?, layout()?])
             }
-            ("stablehlo", _) if let Some((kind, keys)) = dimension_numbers(code).and_then(|words| words.split_once(' ')) => {
+            ("stablehlo", _)
+                if let Some((kind, keys)) = dimension_numbers(code).and_then(|words| words.split_once(' ')) =>
+            {
                 self.put(format_args!("#stablehlo.{kind}"))?;
-                self.list(["<", ""], keys.split(' '), |text, key| text.put(format_args!("{key} = {:?}", data.list(Cursor::signed)?)))?;
+                self.list(["<", ""], keys.split(' '), |text, key| {
+                    text.put(format_args!("{key} = {:?}", data.list(Cursor::signed)?))
+                })?;
                 if kind != "dot" {
                     self.put(format_args!(", index_vector_dim = {}", data.signed()?))?;
                 }
@@ -145,7 +159,9 @@ impl<'a> Text<'a> {
 
     /// A tensor whose bytes hold each element, or one for all. Bools may be packed.
     fn elements(&mut self, ty: u64, bytes: &[u8]) -> Result<()> {
-        let Type::Tensor(Some(shape), element) = self.decode_type(ty)? else { return Err(damaged("a constant has no shape")) };
+        let Type::Tensor(Some(shape), element) = self.decode_type(ty)? else {
+            return Err(damaged("a constant has no shape"));
+        };
         let count = shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.try_into().ok()?));
         let name = if let Type::Named(name) = self.decode_type(element)? { name } else { String::new() };
         self.put("dense<")?;
@@ -166,10 +182,12 @@ impl<'a> Text<'a> {
     pub fn layouts(&mut self, axes: [Vec<i64>; 3]) -> Result<()> {
         let forms = [("#stablehlo.conv<[", ["b", "f"]), ("x[", ["i", "o"]), ("->[", ["b", "f"])];
         for (axes, (open, letters)) in axes.into_iter().zip(forms) {
-            self.list([open, "]"], 0..axes.len().min(MAX_LISTED) as i64, |text, axis| match axes.iter().position(|&own| own == axis) {
-                Some(role @ 0..2) => text.put(letters[role]),
-                Some(role) => text.put(role - 2),
-                None => Err(damaged("a convolution leaves out an axis")),
+            self.list([open, "]"], 0..axes.len().min(MAX_LISTED) as i64, |text, axis| {
+                match axes.iter().position(|&own| own == axis) {
+                    Some(role @ 0..2) => text.put(letters[role]),
+                    Some(role) => text.put(role - 2),
+                    None => Err(damaged("a convolution leaves out an axis")),
+                }
             })?;
         }
         self.put('>')

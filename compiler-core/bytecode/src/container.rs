@@ -49,9 +49,20 @@ impl<'a> Container<'a> {
         let mut sections = [None; 9];
         while !file.rest.is_empty() {
             let (kind, content) = file.section()?;
-            *sections.get_mut(usize::from(kind)).ok_or_else(|| damaged("a section is of no known kind"))? = Some(content);
+            *sections.get_mut(usize::from(kind)).ok_or_else(|| damaged("a section is of no known kind"))? =
+                Some(content);
         }
-        let [Some(strings), Some(names), Some(items), Some(sizes), Some(body), resources, resource_sizes, _, properties] = sections
+        let [
+            Some(strings),
+            Some(names),
+            Some(items),
+            Some(sizes),
+            Some(body),
+            resources,
+            resource_sizes,
+            _,
+            properties,
+        ] = sections
         else {
             return Err(damaged("a section is missing"));
         };
@@ -75,7 +86,8 @@ impl<'a> Container<'a> {
     /// Gives the dialects.
     fn read_names(&mut self, mut names: Cursor<'a>) -> Result<Vec<&'a str>> {
         let version = self.version;
-        let flagged = |names: &mut Cursor, since| if version < since { Ok((names.number()?, false)) } else { names.flagged() };
+        let flagged =
+            |names: &mut Cursor, since| if version < since { Ok((names.number()?, false)) } else { names.flagged() };
         let dialects = names.list(|names| {
             let (name, has_version) = flagged(names, DIALECT_VERSIONS)?;
             if has_version {
@@ -112,7 +124,11 @@ impl<'a> Container<'a> {
 /// The lengths come first, from the last string's on. They count a closing zero.
 fn read_strings(mut section: Cursor<'_>) -> Result<Vec<&[u8]>> {
     let lengths = section.list(Cursor::number)?;
-    lengths.into_iter().rev().map(|length| Ok(section.take(length)?.rest.split_last().map_or(&[][..], |(_, rest)| rest))).collect()
+    lengths
+        .into_iter()
+        .rev()
+        .map(|length| Ok(section.take(length)?.rest.split_last().map_or(&[][..], |(_, rest)| rest)))
+        .collect()
 }
 
 /// Gives those of dialects, which follow those of other tools.

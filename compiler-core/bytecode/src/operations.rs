@@ -32,7 +32,11 @@ struct Scope {
 
 impl Scope {
     fn get(&self, number: u64) -> Result<Value> {
-        let (first, values) = self.regions.iter().rfind(|(first, _)| *first <= number).ok_or_else(|| damaged("a value is not defined"))?;
+        let (first, values) = self
+            .regions
+            .iter()
+            .rfind(|(first, _)| *first <= number)
+            .ok_or_else(|| damaged("a value is not defined"))?;
         entry(values, number - first)
     }
 }
@@ -79,7 +83,8 @@ impl<'a> Text<'a> {
         let ((ops, has_arguments), version) = (body.flagged()?, self.file.version);
         if has_arguments {
             let arguments = body.list(|body| {
-                let (ty, is_located) = if version < OPTIONAL_LOCATIONS { (body.number()?, true) } else { body.flagged()? };
+                let (ty, is_located) =
+                    if version < OPTIONAL_LOCATIONS { (body.number()?, true) } else { body.flagged()? };
                 Ok((ty, is_located.then(|| body.number()).transpose()?))
             })?;
             self.list(["^bb(", "):\n"], &arguments, |text, &(ty, location)| {
@@ -123,7 +128,8 @@ impl<'a> Text<'a> {
         self.list(["(", ")"], &operands, |text, value| text.put(format_args!("%{}", value.name)))?;
         if flags & REGIONS != 0 {
             let ((count, is_isolated), mut own) = (body.flagged()?, Scope::default());
-            let mut section = (is_isolated && self.file.version >= REGIONS_IN_SECTIONS).then(|| body.section()).transpose()?;
+            let mut section =
+                (is_isolated && self.file.version >= REGIONS_IN_SECTIONS).then(|| body.section()).transpose()?;
             let body = section.as_mut().map_or(body, |(_, content)| content);
             let scope = if is_isolated { &mut own } else { scope };
             self.list([" (", ")"], 0..count, |text, _| text.region(body, scope))?;
@@ -136,10 +142,13 @@ impl<'a> Text<'a> {
 
     fn dictionary(&mut self, mut attributes: Vec<(&[u8], u64)>) -> Result<()> {
         // VHLO spells out a function's default visibility as no word at all.
-        attributes.retain(|&(key, value)| key != b"sym_visibility" || self.string(value).is_ok_and(|word| !word.is_empty()));
+        attributes
+            .retain(|&(key, value)| key != b"sym_visibility" || self.string(value).is_ok_and(|word| !word.is_empty()));
         self.list([" {", ""], attributes.iter().copied(), Text::pair)?;
         let axes = |keys: [&str; 3]| -> Option<Result<Vec<i64>>> {
-            let own = keys.map(|key| attributes.iter().find(|(name, _)| *name == key.as_bytes()).map(|&(_, value)| self.axes(value)));
+            let own = keys.map(|key| {
+                attributes.iter().find(|(name, _)| *name == key.as_bytes()).map(|&(_, value)| self.axes(value))
+            });
             Some(own.into_iter().collect::<Option<Result<Vec<_>>>>()?.map(|lists| lists.concat()))
         };
         if let [Some(input), Some(kernel), Some(output)] = CONVOLUTION_AXES.map(axes) {

@@ -123,7 +123,8 @@ fn listed(name: &str) -> Vec<&'static str> {
 /// The forms that an op's properties may have, of which there are none if they do not matter. None at all for a
 /// version of an op that is not known.
 pub fn forms(dialect: &str, name: &str) -> Option<Vec<&'static str>> {
-    let found = listed(&if matches!(dialect, "vhlo" | "stablehlo") { name.into() } else { format!("{dialect}.{name}") });
+    let found =
+        listed(&if matches!(dialect, "vhlo" | "stablehlo") { name.into() } else { format!("{dialect}.{name}") });
     match dialect {
         _ if !found.is_empty() || REFUSED.contains(&name) => Some(found),
         "vhlo" => name.strip_suffix("_v1").map(listed),

@@ -10,7 +10,8 @@ use crate::text::Text;
 const VHLO: &str = "i1 _ bf16 f16 f32 f64 f8E4M3FN f8E5M2 _ index i4 i8 i16 i32 i64 ui4 ui8 ui16 ui32 ui64 _ _ \
     !stablehlo.token _ !quant.uniform _ !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ !quant.uniform i2 ui2 none \
     tf32 f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU memref !stablehlo.future";
-const BUILTIN: &str = "_ index _ bf16 f16 f32 f64 f80 f128 _ memref memref none _ _ _ memref memref _ vector vector";
+const BUILTIN: &str = "_ index _ bf16 f16 f32 f64 f80 f128 _ memref memref none _ _ _ memref memref _ vector vector \
+    tf32 f8E5M2 f8E4M3 f8E4M3FN f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU";
 
 /// The numbers are those of other types.
 pub enum Type {

@@ -85,9 +85,11 @@ impl Format {
     }
 
     /// Whether it is a model that a host may turn into text first.
-pub fn holds_bytecode(self) -> bool { self == MLIR_BYTECODE || self == JAX_EXPORT }
+    pub fn holds_bytecode(self) -> bool {
+        self == MLIR_BYTECODE || self == JAX_EXPORT
+    }
 
-/// The error for a file of this format that was given where `wanted` belongs.
+    /// The error for a file of this format that was given where `wanted` belongs.
     pub fn mistaken_for(self, name: &str, wanted: &str) -> Diagnostic {
         let (what, help) = match self {
             Format::Text => ("text", None),

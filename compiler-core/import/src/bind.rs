@@ -129,7 +129,7 @@ impl<'r> Binder<'r> {
         let mut spare: Vec<Place> = places.collect();
         let mut bound: Vec<Option<Place>> = vec![None; inputs.len()];
         let paths = [Spelling::Path, Spelling::Boxed].map(|spelling| [0, 1, 2].map(spelling));
-for &spelling in [Spelling::Exact].iter().chain(paths.as_flattened()) {
+        for &spelling in [Spelling::Exact].iter().chain(paths.as_flattened()) {
             let mut paths: BTreeMap<Vec<&str>, Vec<usize>> = BTreeMap::new();
             for (position, input) in inputs.iter().enumerate().filter(|&(position, _)| bound[position].is_none()) {
                 paths.entry(spelling.path(&input.name)).or_default().push(position);
@@ -197,13 +197,17 @@ enum Spelling {
     Exact,
     /// By parts, less this many at the front: the name of JAX's argument, then a key such as Flax's `'params'`.
     Path(usize),
-/// The same, less the `.value` by which a variable of Flax holds its array.
-Boxed(usize), }
+    /// The same, less the `.value` by which a variable of Flax holds its array.
+    Boxed(usize),
+}
 
 impl Spelling {
     fn path(self, name: &str) -> Vec<&str> {
-        let (name, dropped) = match self { Spelling::Exact => return Vec::new(), Spelling::Path(dropped) => (name, dropped),
-Spelling::Boxed(dropped) => (name.strip_suffix(".value").unwrap_or_default(), dropped), };
+        let (name, dropped) = match self {
+            Spelling::Exact => return Vec::new(),
+            Spelling::Path(dropped) => (name, dropped),
+            Spelling::Boxed(dropped) => (name.strip_suffix(".value").unwrap_or_default(), dropped),
+        };
         let parts = name.split(['.', '/', '[', ']', '\'', '"']).filter(|part| !part.is_empty());
         let path: Vec<&str> = parts.skip(dropped).collect();
         // A lone `bias` is not `params['fc']['bias']`.

@@ -44,13 +44,15 @@ impl File {
     }
 
     /// Turns a model in MLIR bytecode, or in UTF-16, into the text that the core reads.
-pub fn into_model(self) -> Result<File> {
-if !self.format().holds_bytecode() { return self.into_utf8(); }
-let text = davit_bytecode::to_text(&self.bytes).map_err(|error| error.within(&self.name))?;
-Ok(File { bytes: Buffer::copy_of(text.as_bytes())?.into(), ..self })
-}
+    pub fn into_model(self) -> Result<File> {
+        if !self.format().holds_bytecode() {
+            return self.into_utf8();
+        }
+        let text = davit_bytecode::to_text(&self.bytes).map_err(|error| error.within(&self.name))?;
+        Ok(File { bytes: Buffer::copy_of(text.as_bytes())?.into(), ..self })
+    }
 
-/// Turns UTF-16, which PowerShell's `>` writes, into UTF-8, and leaves anything else as it is.
+    /// Turns UTF-16, which PowerShell's `>` writes, into UTF-8, and leaves anything else as it is.
     pub fn into_utf8(self) -> Result<File> {
         let (big_endian, skipped) = match self.bytes[..] {
             // UTF-32.

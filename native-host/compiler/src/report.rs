@@ -21,8 +21,10 @@ pub fn render(diagnostic: &Diagnostic, model: Option<&File>, coloured: bool) -> 
     let mut group = Group::with_title(Level::ERROR.primary_title(shortened(message)));
     if let Some(model) = model.filter(|_| location.is_known()) {
         group = point(group, model, *location);
-let origin = (model.format() == Format::Text).then(|| Origins::new(&model.bytes).of(location.line));
-if let Some(origin) = origin.flatten() { group = group.element(Level::NOTE.message(format!("it comes from {}", words::plain(&origin)))); }
+        let origin = (model.format() == Format::Text).then(|| Origins::new(&model.bytes).of(location.line));
+        if let Some(origin) = origin.flatten() {
+            group = group.element(Level::NOTE.message(format!("it comes from {}", words::plain(&origin))));
+        }
     }
     if let Some(help) = help {
         group = group.element(Level::HELP.message(words::plain(&shortened(help))));

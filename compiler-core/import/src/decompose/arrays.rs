@@ -196,6 +196,16 @@ pub fn each(b: &mut Builder, xs: &[Value], work: impl Fn(&mut Builder, Value) ->
     xs.iter().map(|&x| work(b, x)).collect()
 }
 
+/// The same tensors, of one shape and type, as the results of one op: a fold of one step. So one stage computes them
+/// all, and what their formulas share is never stored.
+pub fn together(b: &mut Builder, xs: &[Value]) -> Result<Vec<Value>> {
+    let (TensorType { dtype, shape }, count) = (b.ty(xs[0]).clone(), xs.len());
+    let combiner = b.lambda(&vec![dtype; 2 * count], |_, params| Ok(params[count..].to_vec()))?;
+    let mut operands = each(b, xs, |b, x| b.reshape(x, &[&shape[..], &[Size::ONE]].concat()))?;
+    operands.resize(2 * count, scalar(b, dtype, 0.0)?);
+    b.op(Op::Reduce { axes: 1, combiner }, &operands)
+}
+
 /// Joins tensors along a new axis.
 pub fn stack(b: &mut Builder, xs: &[Value], axis: usize) -> Result<Value> {
     let slices = each(b, xs, |b, x| {

@@ -1,54 +1,48 @@
 //! Discrete Fourier transforms of any length in O(n log n). A tensor is its real part, then its imaginary one if any.
 //!
-//! A short transform is a product with a matrix, which the tiles do at full speed. A long one is split into short ones
-//! by Cooley and Tukey's method, or by Bluestein's if its prime factors are all large.
+//! A transform is a few passes of Stockham's method, each for one factor of the length. A pass is butterflies, across
+//! the lanes of vectors. For an odd factor, and while too few points lie side by side to fill a vector, it is a product
+//! with a matrix. A length with a large prime factor goes by Bluestein's method.
 
-use std::f64::consts::FRAC_PI_2;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2};
 
 use davit_ir::scalar::ScalarOp::{Cos, Mul, Neg, Rem, Sin};
 use davit_ir::tensor::{Builder, Padding, Value, check_size};
 use davit_ir::types::volume;
 use davit_ir::{DType, Diagnostic, Result, Size, TensorType, ensure, sizes};
 
-use super::arrays::{apply, each, einsum, map, rearrange, scalar};
-use super::complex::bilinear;
+use super::arrays::{apply, each, einsum, extents, map, rearrange, scalar, spread, stack, together};
+use super::complex::{Complex, bilinear};
 use super::formula::{Expr, formula, formulas};
-use super::ordering::along_last;
 use crate::extents::fixed;
 
-/// The usual length of a step. Its matrix stays in L1, and a longer one would save few passes over the data.
-const RADIX: u64 = 32;
-
+/// The most points of a butterfly, which has to fit in one stage. It is also how many fill a vector.
+const RADIX: u64 = 8;
+/// The usual limit of a matrix's side, so that it stays in L1.
+const MATRIX: u64 = 32;
 /// Up to this, a prime is cheaper as a matrix than as Bluestein's two transforms of twice its length or more.
 const LARGEST_STEP: u64 = 256;
-
 /// It keeps the squares of positions within 64 bits.
 const MAX_LENGTH: u64 = 1 << 30;
 
 /// The transform along `axis`. The inverse one is divided by its length.
 pub fn transform(b: &mut Builder, x: &[Value], axis: usize, inverse: bool) -> Result<Vec<Value>> {
-    let dtype = b.dtype(x[0]);
+    let TensorType { dtype, shape } = b.ty(x[0]).clone();
     ensure!(dtype.is_float(), "{} has no Fourier transform", b.ty(x[0]));
-    along_last(b, x, axis, |b, x| {
-        let shape = b.shape(x[0]);
-        let (batch, length) = (
-            volume(&shape[..shape.len() - 1]),
-            fixed(b.known(shape[shape.len() - 1]), "the length of a Fourier transform")?,
-        );
-        if length > MAX_LENGTH {
-            return Err(Diagnostic::limit(format!("a transform of {length} points exceeds the limit of {MAX_LENGTH}")));
-        }
-        if batch * length == 0 {
-            return Ok(vec![x[0]; 2]);
-        }
-        let rows =
-            each(b, x, |b, x| b.convert(x, dtype.accumulator()).and_then(|x| b.reshape(x, &sizes![batch, length])))?;
-        let sums = of_rows(b, &rows, length, inverse)?;
-        each(b, &sums, |b, sum| {
-            let scaled = formula(b, [sum], |[sum]| (if inverse { sum / length as f64 } else { sum }).convert(dtype))?;
-            b.reshape(scaled, &shape)
-        })
-    })
+    let length = fixed(b.known(shape[axis]), "the length of a Fourier transform")?;
+    if length > MAX_LENGTH {
+        return Err(Diagnostic::limit(format!("a transform of {length} points exceeds the limit of {MAX_LENGTH}")));
+    }
+    if volume(&shape) == 0 {
+        return Ok(vec![x[0]; 2]);
+    }
+    let is_real = x.get(1).and_then(|&im| b.as_splat(im)).is_some_and(|im| im.bits() == 0);
+    let lines = sizes![volume(&shape[..axis]), length, volume(&shape[axis + 1..])];
+    let lines = each(b, if is_real { &x[..1] } else { x }, |b, x| {
+        b.convert(x, dtype.accumulator()).and_then(|x| b.reshape(x, &lines))
+    })?;
+    let sums = of_lines(b, &lines, length, inverse)?;
+    each(b, &sums, |b, sum| b.convert(sum, dtype).and_then(|sum| b.reshape(sum, &shape)))
 }
 
 /// The real signal of `length` points along `axis` whose spectrum starts with `half`.
@@ -70,51 +64,142 @@ pub fn inverse_of_half(b: &mut Builder, half: &[Value], axis: usize, length: u64
     Ok(transform(b, &whole, axis, true)?[0])
 }
 
-/// The unscaled transform of each row of a matrix.
-fn of_rows(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
-    let TensorType { dtype, shape } = b.ty(x[0]).clone();
-    let batch = shape[0];
-    let divides = |step: &u64| length.is_multiple_of(*step);
-    let step =
-        if length <= 2 * RADIX { Some(length) } else { (2..=RADIX).rev().chain(RADIX..=LARGEST_STEP).find(divides) };
-    let Some(step) = step else { return bluestein(b, x, length, inverse) };
-    let rest = length / step;
-
-    let matrix = roots(b, dtype, [step, step], step, inverse, |[row, column]| row * column)?;
-    let blocks = each(b, x, |b, x| b.reshape(x, &sizes![batch, step, rest]))?;
-    let sums =
-        bilinear(b, [&blocks, &matrix], &|b, x, w| einsum(b, &[(x, &[0, 1, 2]), (w, &[1, 3])], &[0, 2, 3], dtype))?;
-    if rest == 1 {
-        return each(b, &sums, |b, x| b.reshape(x, &shape));
+/// The transform along the second of three axes.
+fn of_lines(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
+    let ([outer, _, inner], dtype) = (extents(b, x[0])?, b.dtype(x[0]));
+    let (mut parts, mut done) = (x.to_vec(), 1);
+    loop {
+        let left = length / done;
+        let odd = left >> left.trailing_zeros();
+        let Some(mut step) = (2..=MATRIX)
+            .rev()
+            .chain(MATRIX..=LARGEST_STEP)
+            .chain([1])
+            .find(|step| odd.is_multiple_of(*step))
+            .filter(|&step| step > 1 || odd == 1)
+        else {
+            return bluestein(b, x, length, inverse);
+        };
+        let is_narrow = |step: u64| (inner * (done * step)).typical() < RADIX;
+        let by_matrix = step > 1 || is_narrow(1);
+        while left.is_multiple_of(2 * step)
+            && if by_matrix { is_narrow(step) || left == 2 * step } else { step < RADIX }
+        {
+            step *= 2;
+        }
+        // Each point holds a transform of `done` points. Those that lie `left / step` apart are joined.
+        let blocks = each(b, &parts, |b, x| b.reshape(x, &sizes![outer, step, left / step, done, inner]))?;
+        let twiddles = roots(b, dtype, [step, done], step * done, inverse, |[row, column]| row * column)?;
+        let twiddles =
+            each(b, &twiddles[..if done == 1 { 0 } else { 2 }], |b, x| b.reshape(x, &sizes![1, step, 1, done, 1]))?;
+        let scale = if inverse && step == left { 1.0 / length as f64 } else { 1.0 };
+        parts = if by_matrix { multiply } else { butterflies }(b, [&blocks, &twiddles], step, inverse, scale)?;
+        done *= step;
+        if done == length {
+            return each(b, &parts, |b, x| b.reshape(x, &sizes![outer, length, inner]));
+        }
     }
-    let twiddles = roots(b, dtype, [rest, step], length, inverse, |[row, column]| row * column)?;
-    let turned = times(b, &sums, &twiddles)?;
-    let rows =
-        each(b, &turned, |b, x| b.transpose(x, &[0, 2, 1]).and_then(|x| b.reshape(x, &sizes![batch * step, rest])))?;
-    let done = of_rows(b, &rows, rest, inverse)?;
-    each(b, &done, |b, x| {
-        let blocks = b.reshape(x, &sizes![batch, step, rest])?;
-        b.transpose(blocks, &[0, 2, 1]).and_then(|x| b.reshape(x, &shape))
-    })
+}
+
+/// A pass as one real product, whose depth and columns have both parts.
+fn multiply(
+    b: &mut Builder,
+    [blocks, twiddles]: [&[Value]; 2],
+    step: u64,
+    inverse: bool,
+    scale: f64,
+) -> Result<Vec<Value>> {
+    let dtype = b.dtype(blocks[0]);
+    let turned = if twiddles.is_empty() { blocks.to_vec() } else { times(b, blocks, twiddles)? };
+    let roots = roots(b, dtype, [step, step], step, inverse, |[row, column]| row * column)?;
+    let [re, im, negated] =
+        [(0, scale), (1, scale), (1, -scale)].map(|(part, by)| formula(b, [roots[part]], |[x]| x * by));
+    let rows = [stack(b, &[re.clone()?, im?], 1)?, stack(b, &[negated?, re?], 1)?];
+    let (matrix, turned) = (stack(b, &rows[..turned.len()], 0)?, stack(b, &turned, 0)?);
+    let sums = einsum(b, &[(turned, &[0, 1, 2, 3, 4, 5]), (matrix, &[0, 2, 6, 7])], &[1, 3, 6, 7, 4, 5], dtype)?;
+    (0..2).map(|part| b.slice_axis(sums, 2, part, part + 1)).collect()
+}
+
+/// A pass of 8 points or fewer, a power of two.
+fn butterflies(
+    b: &mut Builder,
+    [blocks, twiddles]: [&[Value]; 2],
+    step: u64,
+    inverse: bool,
+    scale: f64,
+) -> Result<Vec<Value>> {
+    let [outer, _, rest, done, inner] = extents(b, blocks[0])?;
+    let whole = [blocks[0], blocks.get(1).copied().map_or_else(|| b.splat_like(blocks[0], 0.0), Ok)?];
+    let mut operands = Vec::new();
+    for point in 0..step {
+        operands.extend(each(b, &[&whole, twiddles].concat(), |b, x| b.slice_axis(x, 1, point, point + 1))?);
+    }
+    spread(b, &mut operands)?;
+    let results = formulas(b, &operands, |operands| {
+        let points = operands.chunks(2 + twiddles.len()).enumerate().map(|(n, own)| match *own {
+            [re, im, cos, sin] if n > 0 => Complex { re, im } * Complex { re: cos, im: sin },
+            _ => Complex { re: own[0], im: own[1] },
+        });
+        let mut sums = butterfly(&Vec::from_iter(points));
+        if inverse {
+            sums[1..].reverse();
+        }
+        let parts = sums.iter().map(|z| z.re).chain(sums.iter().map(|z| z.im));
+        parts.map(|x| if scale == 1.0 { x } else { x * scale }).collect()
+    })?;
+    // Joined along an axis of one point, they would not keep their order in memory.
+    let results = together(b, &results)?;
+    let results = each(b, &results, |b, x| b.reshape(x, &sizes![outer, rest, done, inner]))?;
+    results.chunks(step as usize).map(|part| b.concat(part, if done == 1 { 3 } else { 2 })).collect()
+}
+
+/// The transform of 1, 2, 4 or 8 points.
+fn butterfly<'a>(points: &[Complex<'a>]) -> Vec<Complex<'a>> {
+    if points.len() == 1 {
+        return points.to_vec();
+    }
+    let [even, odd] = [0, 1].map(|first| butterfly(&Vec::from_iter(points[first..].iter().step_by(2).copied())));
+    let (mut sums, mut differences) = (Vec::new(), Vec::new());
+    for (n, (&even, &Complex { re, im })) in even.iter().zip(&odd).enumerate() {
+        // By this many eighths of a turn.
+        let eighths = 8 * n / points.len();
+        let z = if eighths % 2 == 0 {
+            Complex { re, im }
+        } else {
+            Complex { re: (re + im) * FRAC_1_SQRT_2, im: (im - re) * FRAC_1_SQRT_2 }
+        };
+        let [sum, difference] = match eighths {
+            0 | 1 => [even + z, even - z],
+            _ => {
+                [Complex { re: even.re + z.im, im: even.im - z.re }, Complex { re: even.re - z.im, im: even.im + z.re }]
+            }
+        };
+        sums.push(sum);
+        differences.push(difference);
+    }
+    [sums, differences].concat()
 }
 
 /// Since `2jk = j² + k² - (k - j)²`, the transform is a convolution between two chirps, which may be padded.
 fn bluestein(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
     let dtype = b.dtype(x[0]);
     let size = (2 * length).next_power_of_two();
-    let chirp = roots(b, dtype, [1, length], 2 * length, inverse, |[_, j]| j * j)?;
+    let chirp = roots(b, dtype, [length, 1], 2 * length, inverse, |[j, _]| j * j)?;
     // Between the two ends lie values that meet only the padding, or results that are dropped.
-    let filter = roots(b, dtype, [1, size], 2 * length, !inverse, |[_, j]| {
+    let filter = roots(b, dtype, [size, 1], 2 * length, !inverse, |[j, _]| {
         let distance = j.min(-j + i128::from(size));
         distance * distance
     })?;
     let (signal, zero) = (times(b, x, &chirp)?, scalar(b, dtype, 0.0)?);
-    let padding = [Padding::default(), Padding { high: (size - length).into(), ..Padding::default() }];
+    let mut padding = [Padding::default(); 3];
+    padding[1].high = (size - length).into();
     let signal = each(b, &signal, |b, x| b.pad(x, zero, padding.to_vec()))?;
-    let (signal, filter) = (of_rows(b, &signal, size, false)?, of_rows(b, &filter, size, false)?);
-    let filter = each(b, &filter, |b, x| map(b, [x], |[x]| x / size as f64))?;
+    let filter = each(b, &filter, |b, x| {
+        map(b, [x], |[x]| if inverse { x / length as f64 } else { x }).and_then(|x| b.reshape(x, &sizes![1, size, 1]))
+    })?;
+    let (signal, filter) = (of_lines(b, &signal, size, false)?, of_lines(b, &filter, size, false)?);
     let product = times(b, &signal, &filter)?;
-    let convolved = of_rows(b, &product, size, true)?;
+    let convolved = of_lines(b, &product, size, true)?;
     let kept = each(b, &convolved, |b, x| b.slice_axis(x, 1, 0, length))?;
     times(b, &kept, &chirp)
 }

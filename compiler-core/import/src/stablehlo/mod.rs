@@ -40,7 +40,9 @@ pub fn import(sources: &dyn Sources, request: &Request) -> Result<Imported> {
             let boundary = import_entry(&mut builder, context, name, bindings);
             boundaries.push(boundary.map_err(|error| with_all_unsupported(error, &module, name))?);
         }
-        all_inputs.extend(inputs); left_out.extend(catalog::left_out(&module, name)); }
+        all_inputs.extend(inputs);
+        left_out.extend(catalog::left_out(&module, name));
+    }
     Ok(Imported::new(builder, boundaries, [notes(binder, request, &all_inputs)?, left_out].concat()))
 }
 

@@ -38,9 +38,9 @@ struct SourceOp {
     name: Option<String>,
     /// The name of an ONNX node.
     node: Option<String>,
-/// Such as `model.py:12`, if the text says where the op came from.
-#[serde(skip_serializing_if = "Option::is_none")]
-origin: Option<String>,
+    /// Such as `model.py:12`, if the text says where the op came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<String>,
 }
 
 /// `profile` covers `calls` calls.
@@ -118,8 +118,9 @@ fn sources(ops: &[SourceOp]) -> String {
     let [from, to] = [first, last].map(|op| output::plain(op.node.as_ref().unwrap_or(&op.line.to_string())));
     let place = if first.line == last.line { format!("{noun} {from}") } else { format!("{noun}s {from}{between}{to}") };
     let origins = ops.iter().filter_map(|op| op.origin.as_ref()?.rsplit(['/', '\\']).next());
-let origins: BTreeSet<&str> = origins.collect();
-let place = if origins.is_empty() { place } else { format!("{place}, from {}", output::plain(&join(origins, " "))) };
-let names: BTreeSet<&String> = ops.iter().filter_map(|op| op.name.as_ref()).collect();
+    let origins: BTreeSet<&str> = origins.collect();
+    let place =
+        if origins.is_empty() { place } else { format!("{place}, from {}", output::plain(&join(origins, " "))) };
+    let names: BTreeSet<&String> = ops.iter().filter_map(|op| op.name.as_ref()).collect();
     if names.is_empty() { format!("  ({place})") } else { format!("  ({place}: {})", output::plain(&join(names, " "))) }
 }

@@ -45,7 +45,11 @@ fn by_columns(a: Matrix) -> Factors {
         let ratios = (line / pivot.unless(pivot.size().eq(0), 1)).unless(places.le(at), 0);
         let moved = state[0].unless(places.eq(chosen), displaced);
         let rest = moved.unless(lines.gt(at), moved - leading * ratios).unless(lines.eq(at) & places.gt(at), ratios);
-        vec![rest.unless(places.eq(at), leading), state[1].put(COLUMNS, at, chosen), state[2].exchange(COLUMNS, at, chosen)]
+        vec![
+            rest.unless(places.eq(at), leading),
+            state[1].put(COLUMNS, at, chosen),
+            state[2].exchange(COLUMNS, at, chosen),
+        ]
     });
     Factors { both: last[0].transposed(), pivots: last[1], order: last[2] }
 }
@@ -59,11 +63,14 @@ pub fn determinant(a: Matrix) -> Matrix {
 /// Solves a tridiagonal system, given its three diagonals as rows of one length. Also gives the pivots.
 pub fn solve_tridiagonal<'a>(diagonals: [Matrix<'a>; 3], b: Matrix<'a>) -> [Matrix<'a>; 2] {
     let (side, width, one) = (b.rows(), b.columns(), Size::ONE);
-    let [below, middle, above] = diagonals.map(|x| x.fit(COLUMNS, side, "the extents of a system's two sides").transposed());
+    let [below, middle, above] =
+        diagonals.map(|x| x.fit(COLUMNS, side, "the extents of a system's two sides").transposed());
     let above = above.unless(above.places(ROWS).eq(b.number(side - 1)), 0);
     // An equation is its three coefficients and then its right side. One of zeros follows the last.
     let all = below.join(COLUMNS, middle).join(COLUMNS, above).join(COLUMNS, b).join(ROWS, b.zeros(one, width + 3));
-    let shifted = |x: Matrix<'a>| x.slice(COLUMNS, 1, 3).join(COLUMNS, b.zeros(one, one)).join(COLUMNS, x.slice(COLUMNS, 3, width + 3));
+    let shifted = |x: Matrix<'a>| {
+        x.slice(COLUMNS, 1, 3).join(COLUMNS, b.zeros(one, one)).join(COLUMNS, x.slice(COLUMNS, 3, width + 3))
+    };
     let term = |x: Matrix<'a>, n: u64| x.slice(COLUMNS, n, n + 1);
     let upper = Matrix::turns(side, &[b.zeros(side, width + 3), shifted(all.slice(ROWS, 0, 1))], &|at, state| {
         let next = all.pick(ROWS, at + 1);

@@ -64,7 +64,8 @@ fn sweep<'a>(a: Matrix<'a>, step: Step<'_, 'a>) -> [Matrix<'a>; 2] {
 pub fn eigen(a: Matrix, lower: bool) -> [Matrix; 2] {
     let a = a.square();
     let (rows, columns) = (a.places(ROWS), a.places(COLUMNS));
-    let a = a.unless(if lower { rows.lt(columns) } else { rows.gt(columns) }, a.adjoint()).unless(rows.eq(columns), a.re());
+    let a =
+        a.unless(if lower { rows.lt(columns) } else { rows.gt(columns) }, a.adjoint()).unless(rows.eq(columns), a.re());
     let scale = a.scale();
     let [last, rotations] = sweep(a / scale, &|a, partners| {
         // Both rows of a pair must see the same number.

@@ -143,7 +143,8 @@ impl<'a> Matrix<'a> {
 
     /// Where to cut the diagonal, if it is longer than `leaf`. The first part is a power of two, so that kernels recur.
     pub fn cut(self, leaf: u64) -> Option<Size> {
-        let side = self.side().fixed().filter(|side| (leaf + 1..=LONGEST_HALVED).contains(side) && !self.has_failed())?;
+        let side =
+            self.side().fixed().filter(|side| (leaf + 1..=LONGEST_HALVED).contains(side) && !self.has_failed())?;
         Some((side.next_power_of_two() / 2).into())
     }
 
@@ -341,11 +342,14 @@ impl<'a> Matrix<'a> {
         let block = |wanted: &[TensorType], body: &dyn Fn(&[Self]) -> Vec<Self>| -> Result<Block> {
             let params = builder.borrow_mut().enter(&types)?;
             let results = flat(&body(&grouped(params)));
-            let mut b = builder.borrow_mut(); let results = conform_all(&mut b, &results, wanted, "the extents of a matrix");
-let block = b.leave(results.clone().unwrap_or_default()); results.map(|_| block)
+            let mut b = builder.borrow_mut();
+            let results = conform_all(&mut b, &results, wanted, "the extents of a matrix");
+            let block = b.leave(results.clone().unwrap_or_default());
+            results.map(|_| block)
         };
         let last = || -> Result<Vec<Value>> {
-            let condition = block(&[], &|state| vec![goes_on(state[0], &state[1..])[0].each(&|b, x| b.reshape(x, &[]))])?;
+            let condition =
+                block(&[], &|state| vec![goes_on(state[0], &state[1..])[0].each(&|b, x| b.reshape(x, &[]))])?;
             let body = block(&types, &|state| [vec![state[0] + 1], turn(state[0], &state[1..])].concat())?;
             error.get().cloned().map_or(Ok(()), Err)?;
             builder.borrow_mut().op(Op::While { condition, body }, &flat(&state))

@@ -31,9 +31,8 @@ pub fn run(b: &mut Builder, operands: &[(&[Value], usize)], routine: Routine) ->
     let (first, own) = (b.ty(operands[0].0[0]).clone(), operands[0].1);
     ensure!(first.dtype.is_float() && first.rank() >= own, "{first} is no matrix of floats");
     let batch = &first.shape[..first.rank() - own];
-    let is_small = |&(x, _): &(&[Value], usize)| {
-        b.ty(x[0]).shape.iter().skip(batch.len()).all(|side| side.is_at_most(SMALL_SIDE))
-    };
+    let is_small =
+        |&(x, _): &(&[Value], usize)| b.ty(x[0]).shape.iter().skip(batch.len()).all(|side| side.is_at_most(SMALL_SIDE));
     let across = operands.iter().all(is_small) && !volume(batch).is_below(LANES);
     let order = if across { [3, 1, 2, 0] } else { [0, 1, 2, 3] };
     let mut inputs = Vec::new();

@@ -58,7 +58,8 @@ fn upper_factor(a: Matrix) -> Matrix {
         return with_zeros(first, beside, upper_factor(less_square(rest, beside)));
     }
     Matrix::turns(a.rows(), &[a.zeros(a.rows(), a.rows())], &|at, factor| {
-        let (row, columns) = (a.pick(ROWS, at) - factor[0].pick(COLUMNS, at).adjoint().dot(factor[0]), a.places(COLUMNS));
+        let (row, columns) =
+            (a.pick(ROWS, at) - factor[0].pick(COLUMNS, at).adjoint().dot(factor[0]), a.places(COLUMNS));
         let square = row.re().pick(COLUMNS, at);
         let pivot = square.unary(Sqrt).unless(square.eq(0), f64::NAN);
         vec![factor[0].put(ROWS, at, (row / pivot).unless(columns.eq(at), pivot).unless(columns.lt(at), 0))]
@@ -73,6 +74,5 @@ fn less_square<'a>(a: Matrix<'a>, x: Matrix<'a>) -> Matrix<'a> {
 }
 
 fn with_zeros<'a>(first: Matrix<'a>, beside: Matrix<'a>, rest: Matrix<'a>) -> Matrix<'a> {
-
     Matrix::from_quarters([[first, beside], [first.zeros(rest.rows(), first.columns()), rest]])
 }

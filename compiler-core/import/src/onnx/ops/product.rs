@@ -11,9 +11,9 @@ use super::quantization::{dequantized, scaled_matmul};
 use super::{Site, Table};
 use crate::decompose::arrays::{self, add_and_round, einsum, expand, extents, map, transpose_matrices, widen};
 use crate::decompose::indexing::take;
-use crate::decompose::quantized::Quantized;
 use crate::decompose::linalg::elimination::determinant;
 use crate::decompose::linalg::run;
+use crate::decompose::quantized::Quantized;
 use crate::onnx::site::missing;
 
 pub const OPS: Table = &[

@@ -1,9 +1,9 @@
 //! Calls back to Python. One without results, such as a debug print, is left out. Any other fails the call that reaches
 //! it, so a path that only reports an error costs nothing.
 
+use davit_ir::Result;
 use davit_ir::scalar::Scalar;
 use davit_ir::tensor::{Builder, Value};
-use davit_ir::Result;
 
 use super::{Site, static_type};
 

@@ -97,7 +97,9 @@ const APPROXIMATIONS: [&str; 2] = ["ApproxTopK", "stablehlo.dynamic_approx_top_k
 
 /// Whether a custom call that stands for no op of StableHLO can be imported.
 pub fn is_known_call(target: &str) -> bool {
-    [&IDENTITIES[..], &APPROXIMATIONS].concat().contains(&target) || is_callback(target) || solvers::routine(target).is_some()
+    [&IDENTITIES[..], &APPROXIMATIONS].concat().contains(&target)
+        || is_callback(target)
+        || solvers::routine(target).is_some()
 }
 
 pub fn build(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
@@ -106,10 +108,13 @@ pub fn build(b: &mut Builder, site: &Site) -> Result<Vec<Value>> {
         "shape_assertion" => return assertion::require(b, site).map(|()| Vec::new()),
         "stablehlo.constant" | "chlo.constant" | "arith.constant" => return constant::build(b, site),
         name if APPROXIMATIONS.contains(&name) => return reduction::approximate_top_k(b, site),
-name if is_callback(name) => return callback::build(b, site),
-_ => {} }
-if let Some(routine) = solvers::routine(site.name) { return solvers::build(b, routine, site); }
-if let Some(name) = site.name.strip_prefix("chlo.broadcast_") {
+        name if is_callback(name) => return callback::build(b, site),
+        _ => {}
+    }
+    if let Some(routine) = solvers::routine(site.name) {
+        return solvers::build(b, routine, site);
+    }
+    if let Some(name) = site.name.strip_prefix("chlo.broadcast_") {
         let operands = elementwise::broadcast_operands(b, site)?;
         return build(b, &Site { name: &format!("stablehlo.{name}"), operands: &operands, ..*site });
     }
@@ -151,7 +156,10 @@ fn refusal(site: &Site) -> Diagnostic {
     };
     let error = Diagnostic::unsupported(format!("`stablehlo.custom_call` to `{target}` is not supported"));
     if ["cusolver_", "cublas_", "cusparse_", "cu_", "hip"].iter().any(|library| target.starts_with(library)) {
- return error.help("export for a CPU, with `jax.export.export(f, platforms=['cpu'])`; the result compiles for every target"); }
+        return error.help(
+            "export for a CPU, with `jax.export.export(f, platforms=['cpu'])`; the result compiles for every target",
+        );
+    }
     error
 }
 

@@ -7,9 +7,9 @@ use davit_ir::{Result, Size, TensorType, ensure};
 use super::{Site, static_type};
 use crate::decompose::arrays::each;
 use crate::decompose::fourier::{inverse_of_half, transform};
-use crate::decompose::random::{Generator, generate};
 use crate::decompose::linalg::run;
 use crate::decompose::linalg::triangular::{System, cholesky, solve};
+use crate::decompose::random::{Generator, generate};
 use crate::stablehlo::syntax::malformed;
 
 pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Value>>> {
@@ -26,7 +26,7 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Option<Vec<Valu
                 _ => return Err(malformed("transpose_a")),
             };
             let system = System { on_left, lower, unit_diagonal, transposed, conjugated };
-run(b, &site.tensors::<2>()?.map(|x| (x, 2)), &|x| vec![(solve(x[0], x[1], system), 2)])
+            run(b, &site.tensors::<2>()?.map(|x| (x, 2)), &|x| vec![(solve(x[0], x[1], system), 2)])
         }
         "fft" => fft(b, site),
         "rng_bit_generator" | "dynamic_rng_bit_generator" => random_bits(b, site),

@@ -85,10 +85,14 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Vec<Value>> {
             let (Reflections { both, weights }, order) = by_columns(x[0], true);
             vec![(both, 2), (order + 1, 1), (weights, 1)]
         }),
-        "orgqr" | "ungqr" => on(&[2, 1], &|x| vec![(Reflections { both: x[0], weights: x[1] }.basis(x[0].columns()), 2)]),
+        "orgqr" | "ungqr" => {
+            on(&[2, 1], &|x| vec![(Reflections { both: x[0], weights: x[1] }.basis(x[0].columns()), 2)])
+        }
         "ormqr" | "unmqr" => on(&[2, 1, 2], &|x| {
-            let (q, left, adjoint) = (Reflections { both: x[0], weights: x[1] }, attributes.flag("left"), attributes.flag("transpose"));
-            let c = if left { x[2] } else { x[2].adjoint() }.fit(ROWS, x[0].rows(), "the extents that a product pairs up");
+            let (q, left, adjoint) =
+                (Reflections { both: x[0], weights: x[1] }, attributes.flag("left"), attributes.flag("transpose"));
+            let c =
+                if left { x[2] } else { x[2].adjoint() }.fit(ROWS, x[0].rows(), "the extents that a product pairs up");
             vec![(if left { q.apply(c, adjoint) } else { q.apply(c, !adjoint).adjoint() }, 2)]
         }),
         "Eigh" => {
@@ -106,7 +110,8 @@ pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Vec<Value>> {
             let mode = letter("mode", b"ASN")?;
             // Matrices that are not asked for are still declared, in either form.
             let is_square = |ty: &Declared| matches!(ty.extents.as_deref(), Some([.., m, n]) if m == n);
-            let full = mode == b'A' || (mode == b'N' && site.declared.iter().filter(|ty| !ty.imaginary).skip(2).take(2).all(is_square));
+            let full = mode == b'A'
+                || (mode == b'N' && site.declared.iter().filter(|ty| !ty.imaginary).skip(2).take(2).all(is_square));
             on(&[2], &|x| {
                 let [u, values, v] = singular(x[0], full);
                 vec![(x[0], 2), (values, 1), (u, 2), (v, 2), divergence(values)]

@@ -10,7 +10,11 @@ use crate::stablehlo::syntax::{Attribute, Attributes, Elements, Place};
 
 /// Whether the entries of a dictionary under this key count as the op's own attributes.
 fn is_transparent(key: &str) -> bool {
-    key.ends_with("dimension_numbers") || key.ends_with("backend_config") || key == "window" || key == "mhlo.attributes" || key == "composite_attributes"
+    key.ends_with("dimension_numbers")
+        || key.ends_with("backend_config")
+        || key == "window"
+        || key == "mhlo.attributes"
+        || key == "composite_attributes"
 }
 
 impl<'a> ModuleParser<'a> {
