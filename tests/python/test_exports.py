@@ -117,7 +117,10 @@ def test_errors_and_profiles_cite_the_line_of_python(tmp_path):
         return jnp.tanh(x @ x)
 
     square, place = X[:, :3], lambda function: f"test_exports.py:{function.__code__.co_firstlineno + 1}"
-    for name, save in [("model.mlir", lambda *a: jax.jit(a[0]).lower(a[1]).as_text(debug_info=True).encode()), ("model.bin", exported)]:
+    for name, save in [
+        ("model.mlir", lambda *a: jax.jit(a[0]).lower(a[1]).as_text(debug_info=True).encode()),
+        ("model.bin", exported),
+    ]:
         (tmp_path / name).write_bytes(save(spectrum, square))
         assert place(spectrum) in command(tmp_path, "compile", name, "--emit", "tensor").stderr
         (tmp_path / name).write_bytes(save(layer, square))

@@ -64,36 +64,41 @@ pub fn inverse_of_half(b: &mut Builder, half: &[Value], axis: usize, length: u64
     Ok(transform(b, &whole, axis, true)?[0])
 }
 
+/// Takes the points and the factors that turn them, the points of a step, whether it is inverse, and a scale.
+type Pass = fn(&mut Builder, [&[Value]; 2], u64, bool, f64) -> Result<Vec<Value>>;
+
+/// The factor of what is `left` of a length to take next, and how, when `width` points lie side by side.
+fn next_pass(left: u64, width: u64) -> Option<(u64, Pass)> {
+    let odd = left >> left.trailing_zeros();
+    if odd == 1 && width >= RADIX {
+        return Some((left.min(RADIX), butterflies));
+    }
+    let mut factors = (2..=MATRIX).rev().chain(MATRIX..=LARGEST_STEP);
+    let mut step = if odd == 1 { 1 } else { factors.find(|&step| odd.is_multiple_of(step))? };
+    // It takes in twos until the next pass fills vectors, and a last two that would be a pass of its own.
+    while left.is_multiple_of(2 * step) && (width.saturating_mul(step) < RADIX || (left == 2 * step && left <= MATRIX))
+    {
+        step *= 2;
+    }
+    Some((step, multiply))
+}
+
 /// The transform along the second of three axes.
 fn of_lines(b: &mut Builder, x: &[Value], length: u64, inverse: bool) -> Result<Vec<Value>> {
     let ([outer, _, inner], dtype) = (extents(b, x[0])?, b.dtype(x[0]));
     let (mut parts, mut done) = (x.to_vec(), 1);
     loop {
         let left = length / done;
-        let odd = left >> left.trailing_zeros();
-        let Some(mut step) = (2..=MATRIX)
-            .rev()
-            .chain(MATRIX..=LARGEST_STEP)
-            .chain([1])
-            .find(|step| odd.is_multiple_of(*step))
-            .filter(|&step| step > 1 || odd == 1)
-        else {
+        let Some((step, pass)) = next_pass(left, (inner * done).typical()) else {
             return bluestein(b, x, length, inverse);
         };
-        let is_narrow = |step: u64| (inner * (done * step)).typical() < RADIX;
-        let by_matrix = step > 1 || is_narrow(1);
-        while left.is_multiple_of(2 * step)
-            && if by_matrix { is_narrow(step) || left == 2 * step } else { step < RADIX }
-        {
-            step *= 2;
-        }
         // Each point holds a transform of `done` points. Those that lie `left / step` apart are joined.
         let blocks = each(b, &parts, |b, x| b.reshape(x, &sizes![outer, step, left / step, done, inner]))?;
         let twiddles = roots(b, dtype, [step, done], step * done, inverse, |[row, column]| row * column)?;
         let twiddles =
             each(b, &twiddles[..if done == 1 { 0 } else { 2 }], |b, x| b.reshape(x, &sizes![1, step, 1, done, 1]))?;
         let scale = if inverse && step == left { 1.0 / length as f64 } else { 1.0 };
-        parts = if by_matrix { multiply } else { butterflies }(b, [&blocks, &twiddles], step, inverse, scale)?;
+        parts = pass(b, [&blocks, &twiddles], step, inverse, scale)?;
         done *= step;
         if done == length {
             return each(b, &parts, |b, x| b.reshape(x, &sizes![outer, length, inner]));
