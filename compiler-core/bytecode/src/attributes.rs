@@ -25,18 +25,22 @@ fn enumeration(dialect: &str, code: u64) -> Option<&'static str> {
     })
 }
 
-/// The kind of StableHLO's dimension numbers, and then their lists.
-fn dimension_numbers(code: u64) -> Option<&'static str> {
-    Some(match code {
-        5 => {
+/// The kind of some dimension numbers, and then their lists.
+fn dimension_numbers(dialect: &str, code: u64) -> Option<&'static str> {
+    Some(match (dialect, code) {
+        ("stablehlo", 5) => {
             "dot lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions rhs_contracting_dimensions"
         }
-        7 => {
+        ("stablehlo", 7) => {
             "gather offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims start_index_map"
         }
-        11 => {
+        ("stablehlo", 11) => {
             "scatter update_window_dims inserted_window_dims input_batching_dims scatter_indices_batching_dims \
              scatter_dims_to_operand_dims"
+        }
+        ("chlo", 2) => {
+            "ragged_dot lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions \
+             rhs_contracting_dimensions lhs_ragged_dimensions rhs_group_dimensions"
         }
         _ => return None,
     })
@@ -140,14 +144,12 @@ impl<'a> Text<'a> {
                 let mut layout = || Ok([vec![data.signed()?, data.signed()?], data.list(Cursor::signed)?].concat());
                 self.layouts([layout()?, layout()?, layout()?])
             }
-            ("stablehlo", _)
-                if let Some((kind, keys)) = dimension_numbers(code).and_then(|words| words.split_once(' ')) =>
-            {
-                self.put(format_args!("#stablehlo.{kind}"))?;
+            _ if let Some((kind, keys)) = dimension_numbers(dialect, code).and_then(|words| words.split_once(' ')) => {
+                self.put(format_args!("#{dialect}.{kind}"))?;
                 self.list(["<", ""], keys.split(' '), |text, key| {
                     text.put(format_args!("{key} = {:?}", data.list(Cursor::signed)?))
                 })?;
-                if kind != "dot" {
+                if !kind.ends_with("dot") {
                     self.put(format_args!(", index_vector_dim = {}", data.signed()?))?;
                 }
                 self.put('>')

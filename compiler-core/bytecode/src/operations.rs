@@ -168,10 +168,10 @@ const CONVOLUTION_AXES: [[&str; 3]; 3] = [
 /// The attributes of an op, if the data is one for each of the `keys`.
 fn read_properties(mut data: Cursor, keys: &'static str, has_optional: bool) -> Option<Vec<(&'static [u8], u64)>> {
     let mut found = Vec::new();
-    for key in keys.split(' ') {
+    for key in keys.trim_end_matches(" ..").split(' ') {
         let is_optional = has_optional && key.ends_with('?');
         let (number, is_present) = if is_optional { data.flagged().ok()? } else { (data.number().ok()?, true) };
         found.extend(is_present.then_some((key.trim_end_matches('?').as_bytes(), number)));
     }
-    data.rest.is_empty().then_some(found)
+    (data.rest.is_empty() || keys.ends_with("..")).then_some(found)
 }

@@ -2,6 +2,7 @@
 
 /// Each has the ops, and then their attributes. One that may be absent has a `?`, except in VHLO, where none is.
 /// An op of VHLO has its version, unless that is 1 and its attributes are those that it has in StableHLO.
+/// What follows a `..` does not matter.
 const PROPERTIES: &[(&str, &str)] = &[
     ("batch_norm_grad batch_norm_inference batch_norm_training", "epsilon feature_index"),
     ("broadcast", "broadcast_sizes"),
@@ -104,6 +105,8 @@ const PROPERTIES: &[(&str, &str)] = &[
     ("triangular_solve", "left_side lower transpose_a unit_diagonal"),
     ("chlo.broadcast_compare", "broadcast_dimensions? compare_type? comparison_direction"),
     ("chlo.broadcast_", "broadcast_dimensions?"),
+    ("chlo.ragged_dot", "precision_config? ragged_dot_dimension_numbers"),
+    ("chlo.scan", "dimension is_associative? is_reverse? .."),
     ("chlo.top_k", "k"),
     // Later versions of MLIR have more, so the shorter forms follow.
     ("func.call", "arg_attrs? callee no_inline? res_attrs?"),

@@ -93,7 +93,7 @@ impl Command {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Model options")]
 pub struct Model {
-    /// StableHLO text, ONNX or a .dvm module; - is standard input
+    /// StableHLO as text or bytecode, a JAX export, ONNX or a .dvm module; - is standard input
     #[arg(value_name = "MODEL", help_heading = "Arguments")]
     pub path: PathBuf,
     #[command(flatten)]
