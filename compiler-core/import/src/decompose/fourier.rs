@@ -168,7 +168,7 @@ fn butterfly<'a>(points: &[Complex<'a>]) -> Vec<Complex<'a>> {
     for (n, (&even, &Complex { re, im })) in even.iter().zip(&odd).enumerate() {
         // By this many eighths of a turn.
         let eighths = 8 * n / points.len();
-        let z = if eighths % 2 == 0 {
+        let z = if eighths.is_multiple_of(2) {
             Complex { re, im }
         } else {
             Complex { re: (re + im) * FRAC_1_SQRT_2, im: (im - re) * FRAC_1_SQRT_2 }

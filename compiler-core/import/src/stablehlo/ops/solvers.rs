@@ -1,6 +1,5 @@
 //! The custom calls that JAX writes for linear algebra: those of LAPACK for a CPU, and those of XLA for a TPU.
 
-use davit_ir::scalar::ScalarOp::Add;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::{Result, Size, ensure};
 
@@ -9,7 +8,7 @@ use crate::declared::Declared;
 use crate::decompose::linalg::elimination::{Factors, lu, solve_tridiagonal};
 use crate::decompose::linalg::householder::{Reflections, by_columns, qr};
 use crate::decompose::linalg::jacobi::{eigen, singular};
-use crate::decompose::linalg::matrix::{COLUMNS, Matrix, ROWS};
+use crate::decompose::linalg::matrix::{Matrix, ROWS};
 use crate::decompose::linalg::triangular::{System, cholesky, solve};
 use crate::decompose::linalg::{Routine, run};
 use crate::stablehlo::syntax::malformed;
@@ -34,7 +33,7 @@ fn info(failures: Matrix) -> (Matrix, usize) {
 
 /// An iteration fails on a matrix that is not finite.
 fn divergence(values: Matrix) -> (Matrix, usize) {
-    info((values - values).fold(Add, COLUMNS).ne(0))
+    info(!values.abs().lt(f64::INFINITY))
 }
 
 pub fn build(b: &mut Builder, name: &str, site: &Site) -> Result<Vec<Value>> {
