@@ -79,4 +79,6 @@ def test_donation_spares_memory_that_others_see():
 
 def test_what_cannot_be_compiled_is_an_error():
     with pytest.raises(davit.UnsupportedError):
+        davit.jit(jnp.linalg.eigvals)(X[:, :5])
+    with pytest.raises(davit.InvalidError, match="callback to Python"):
         davit.jit(lambda x: jax.pure_callback(np.sin, x, x))(X)
