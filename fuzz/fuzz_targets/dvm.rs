@@ -16,7 +16,13 @@ fn open(file: &[u8]) -> Result<()> {
             for open in [0, 1, 70, u64::MAX] {
                 let shape = |port: &Port| port.ty.shape.iter().map(|extent| extent.fixed().unwrap_or(open)).collect();
                 let shapes: Vec<Vec<u64>> = signature.inputs.iter().map(shape).collect();
-                _ = variant.program.call(entry, signature, &Vec::from_iter(shapes.iter().map(Vec::as_slice)), &[], &sizes);
+                _ = variant.program.call(
+                    entry,
+                    signature,
+                    &Vec::from_iter(shapes.iter().map(Vec::as_slice)),
+                    &[],
+                    &sizes,
+                );
             }
         }
     }

@@ -41,12 +41,15 @@ pub fn changes(b: &Builder, old: Size, new: Size) -> bool {
     old != new && (old.is_late() || new.is_late() || old.typical_int() != new.typical_int())
 }
 
+/// Builds something from a loop's state.
+type OfState<'a, T> = &'a dyn Fn(&mut Builder, &[Value]) -> Result<T>;
+
 /// Takes turns while `goes_on`. Each extent that a turn changes becomes a symbol, which each turn binds again.
 pub fn repeat_while(
     b: &mut Builder,
     first: &[Value],
-    goes_on: &dyn Fn(&mut Builder, &[Value]) -> Result<Value>,
-    turn: &dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+    goes_on: OfState<Value>,
+    turn: OfState<Vec<Value>>,
 ) -> Result<Vec<Value>> {
     let mut state = State { types: b.types(first), changing: Vec::new() };
     let body = loop {

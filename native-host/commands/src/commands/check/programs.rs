@@ -6,9 +6,12 @@ pub struct Program {
     pub text: &'static str,
     /// The share of the largest result by which any may differ.
     pub tolerance: f64,
-    /// For one that is timed: the unit of its rate, and how much of that it does, given the side.
-    pub work: Option<(&'static str, fn(f64) -> f64)>,
+    /// For one that is timed.
+    pub work: Option<Work>,
 }
+
+/// The unit of a program's rate, and how much of that it does, given the side.
+type Work = (&'static str, fn(f64) -> f64);
 
 macro_rules! programs {
     ($($name:literal, $tolerance:literal, $work:expr;)*) => {
