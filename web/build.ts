@@ -14,6 +14,7 @@ const LIMITS = [
   { entry: "davit/runtime", files: ["runtime.js"], most: 30_000 },
   { entry: "davit/worker", files: ["worker.js", "compiler.wasm"], most: 1_250_000 },
   { entry: "davit/onnxruntime", files: ["onnxruntime.js", "compiler.wasm"], most: 1_250_000 },
+  { entry: "the option env.wasm.proxy", files: ["worker.js"], most: 60_000 },
   { entry: "the target webgpu", files: ["shaders.wasm"], most: 300_000 },
 ];
 
@@ -109,7 +110,9 @@ function checkSizes({ outputs }: Metafile): void {
   const imports = new Map(Object.entries(outputs).map(([path, output]) => [basename(path), output.imports]));
   for (const { entry, files, most } of LIMITS) {
     const fetched = new Set(files);
-    for (const file of fetched) for (const { path } of imports.get(file) ?? []) fetched.add(basename(path));
+    for (const file of fetched) {
+      for (const { path, kind } of imports.get(file) ?? []) if (kind !== "dynamic-import") fetched.add(basename(path));
+    }
     const bytes = [...fetched].reduce((sum, file) => sum + gzipSync(readFileSync(join(folder, file))).length, 0);
     console.log(`${entry}: ${bytes} bytes gzipped`);
     if (bytes > most) throw new Error(`${entry} is over its limit of ${most} bytes`);

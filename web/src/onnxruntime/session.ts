@@ -7,7 +7,6 @@ import { type Loadable, addressOf } from "../runtime/files.js";
 import type { Model } from "../runtime/model.js";
 import type { Target } from "../runtime/platform.js";
 import { type Tensor as Result, type TensorData, asBytes, kindOf } from "../runtime/tensor.js";
-import { compile as compileInWorker } from "../worker/index.js";
 import type { WorkerModel, WorkerResident } from "../worker/model.js";
 import { env } from "./env.js";
 import { Tensor, type TensorType, typeName, unpacked } from "./tensor.js";
@@ -108,10 +107,9 @@ export class InferenceSession {
     let refusal = new DavitError("unsupported", `there is no execution provider ${providers.join(" or ")}`, { help });
     for (const target of targets) {
       try {
-        const model = await (env.wasm.proxy ? compileInWorker : compile)(source, {
-          ...compileOptions(options),
-          target,
-        });
+        // The worker's script is a second copy of the package, which only its users should fetch.
+        const build = env.wasm.proxy ? (await import("../worker/index.js")).compile : compile;
+        const model = await build(source, { ...compileOptions(options), target });
         if (["verbose", "info"].includes(env.logLevel)) for (const note of model.notes) console.info(`davit: ${note}`);
         return new InferenceSession(model, options);
       } catch (error) {
