@@ -179,13 +179,15 @@ install_qemu() {
     has qemu-aarch64 || install_packages "the tests of other CPUs need qemu" qemu-user
 }
 
-# Writes into the release $1 the C library, and the Rust crate with the two beneath it.
+# Writes into the release $1 the C libraries, and the Rust crate with the two beneath it.
 ship_libraries() {
     local built=$CARGO_TARGET_DIR/library crates=$1/lib/rust
     cargo_here rustc --package davit-c --features vulkan --profile library --crate-type cdylib,staticlib
     install -D "$built/libdavit_c.so" "$1/lib/libdavit.so"
     strip --strip-debug --remove-section=.llvmbc -o "$1/lib/libdavit.a" "$built/libdavit_c.a"
     install -D --mode 644 "$root/native-host/embed-c/include/davit.h" "$1/include/davit.h"
+    "$root/bitcode/build-tiles.sh" "$1/lib/tiles"
+    install --mode 644 "$root/bitcode/include/davit_tiles.h" "$1/include"
     rm -rf "$crates"
     mkdir -p "$crates"
     cp -r "$root/native-host/embed" "$crates/davit"

@@ -3,11 +3,12 @@
 //! A variant that neither this machine nor qemu can run is compiled and linked.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use davit_driver::Target;
 use davit_ir::kernel::{Expr, Statement, walk};
 use davit_tests::Folder;
-use davit_tests::tools::{processor, with_microkernels};
+use davit_tests::tools::{output, processor, source, with_microkernels};
 
 use crate::{Board, on_every_board, programs, target};
 
@@ -57,4 +58,23 @@ on_every_board!(check);
 #[test]
 fn vnni_on_a_model_of_its_instruction() {
     check_with(Board("cpu-x86_64-v3", Some("qemu-x86_64 -cpu Haswell")), "vnni_model.c", &["-mavx2"]);
+}
+
+mod linkable {
+    use super::*;
+
+    fn check(board: Board) {
+        let folder = Folder::new(&[]);
+        output(Command::new(source("bitcode/build-tiles.sh")).arg(folder.path("")).arg(board.0));
+        let files = [source("tests/c/tiles.c").display().to_string(), format!("{}/libdavit_tiles.a", board.0)];
+        assert_eq!(board.run(&folder, &files, b""), if board.can_run() { &b"fhbi"[..] } else { b"" });
+    }
+
+    on_every_board! { check:
+        x86_64_v3 "cpu-x86_64-v3" Some("qemu-x86_64 -cpu Haswell"),
+        x86_64_v4 "cpu-x86_64-v4" None,
+        x86_64_v4_vnni "cpu-x86_64-v4+avx512vnni" None,
+        aarch64 "cpu-aarch64" Some("qemu-aarch64 -cpu cortex-a53"),
+        aarch64_dotprod "cpu-aarch64+dotprod" Some("qemu-aarch64 -cpu cortex-a76"),
+    }
 }
