@@ -10,6 +10,7 @@ use davit_ir::{DType, Size};
 
 use super::loops::even;
 use super::scope::{SHUFFLED_STRIDE, is_switch};
+use super::tiling::may_be_few;
 use crate::graph::axis;
 
 /// A formula of more instructions than this is long, as is any with a function such as `exp`.
@@ -49,7 +50,7 @@ pub fn vectorize(machine: &Machine, stage: &Stage, space: &[u64], element: impl 
     };
     let choices = (0..candidates).rev().filter(|&number| space[number] > 1).filter_map(|number| model.along(number));
     let scalar = Vectors { cost: model.cost(None, &[], false), ..Vectors::default() };
-    [scalar].into_iter().chain(choices).min_by_key(|choice| choice.cost).unwrap_or_default()
+    [scalar].into_iter().chain(choices).min_by_key(|choice| model.risked(choice)).unwrap_or_default()
 }
 
 struct Model<'a> {
@@ -93,6 +94,15 @@ impl Model<'_> {
             None => Vec::from_iter(self.finish(number).map(|other| (other, BATCH))),
         };
         Some(Vectors { along: Some((number, lanes)), across, gang, batch, cost })
+    }
+
+    /// A choice's cost, doubled if a fold would look up a table for each of rows that may well be few, as a forest does
+    /// for its samples. A gather takes as long for the lanes that are then empty.
+    fn risked(&self, choice: &Vectors) -> u64 {
+        let looks_up = |load: &Access| load.index.uses_any(|name| matches!(name, Name::Value(_)));
+        let is_few = |(number, _): (usize, u64)| self.stage.extents.get(number).is_some_and(|&rows| may_be_few(rows));
+        let wastes = self.is_single_fold() && choice.along.is_some_and(is_few) && self.stage.loads().any(looks_up);
+        choice.cost.saturating_mul(if wastes { 2 } else { 1 })
     }
 
     /// Whether the stage is a reduction with one result.
