@@ -125,18 +125,27 @@ test("it writes version 2 of the format, and reads no later one", async () => {
   );
 });
 
-test("a variant that does not run is checked too, and one with an unknown requirement is passed over", async () => {
+test("a host program and a variant that does not run are checked, and an unknown requirement is passed over", async () => {
   const file = Buffer.from((await compile(unary("negate", "2xf32"))).save());
   const start = file.length - 16 - Number(file.readBigUint64LE(file.length - 16));
   /** The module with another manifest, and the checksum of that. */
   const edited = (from: string, to: string) => {
-    const json = Buffer.from(file.subarray(start, -16).toString().replace(from, to));
+    const json = Buffer.from(file.subarray(start, -16).toString().replaceAll(from, to));
     const trailer = Buffer.from(file.subarray(-16));
     trailer.writeUInt32LE(crc32(json), trailer.writeBigUint64LE(BigInt(json.length)));
     return Buffer.concat([file.subarray(0, start), json, trailer]);
   };
   assert.equal((await load(edited('"relaxed-simd"', '"relaxed-simd","fp16"'))).target, "wasm-simd");
   for (const word of ["{", "variants"]) assert.match((await refusal(load(edited(word, "")))).message, /cannot load/);
+  for (const [from, to, reason] of [
+    ['"kernel":0', '"kernel":7', /command 0 of main, there is no kernel 7/],
+    ['{"input":0}', '{"input":1}', /does not exist/],
+    ['{"output":0},"offset":0', '{"output":0},"offset":4', /outside their pool/],
+    ['"commands":[{', '"commands":[{"jump":9},{', /no command 9/],
+    ['"commands":[{', '"commands":[{"release":0},{', /only the initializer/],
+  ] as const) {
+    assert.match((await refusal(load(edited(from, to)))).message, reason);
+  }
   for (const code of [file.indexOf("\0asm"), file.lastIndexOf("\0asm")]) {
     assert.match((await refusal(load(file.with(code, 1)))).message, /checksum/);
   }

@@ -5,6 +5,7 @@ import { DavitError, ensure } from "./error.js";
 import { type Contents, type Manifest, type Part, type Section, type Variant, item } from "./manifest.js";
 import { runnableTargets } from "./platform.js";
 import type { Store } from "./store.js";
+import { verifyProgram } from "./verify.js";
 
 const MAGIC = [0x89, 0x44, 0x56, 0x4d, 0x0d, 0x0a, 0x1a, 0x0a];
 const VERSION = 2;
@@ -29,6 +30,7 @@ export function openModule(file: Store, wanted: string | undefined): Contents {
       file.read(item(data, number).offset, into);
     },
   };
+  verifyProgram(part);
   if (file.isStreamed) for (const { offset, bytes } of data) file.expect(offset, bytes);
   const save = () => file.copy(0, file.length);
   return { target: variant.target, signatures, part, specialize: undefined, notes: [], save };
