@@ -9,7 +9,8 @@ import { type BuildOptions, buildSync } from "esbuild";
 import { build } from "vite";
 import webpack from "webpack";
 
-import { COLLATZ, LAYERS, SIZE, layers, weights } from "./models.ts";
+import { COLLATZ, LAYERS, SIZE, SUMS, layers, matrix, weights } from "./models.ts";
+import * as onnx from "./onnx.ts";
 import {
   ISOLATION,
   PACKAGE,
@@ -94,6 +95,22 @@ test("a plain module script runs it, and says why it has no threads", async () =
     assert.deepEqual(rest, { ...THREADED, threads: 1 });
     assert.match(String(reason), why);
   }
+});
+
+test("a page is told a model's dimensions, keeps a result, and is told not to pass a file's name", async () => {
+  write("named.onnx", onnx.product(SIZE, ["batch size", SIZE], matrix(2)));
+  page(
+    "named.html",
+    `import { compile } from "./node_modules/davit/index.js";
+    const { help } = await compile("./named.onnx").catch((error) => error.diagnostic);
+    const name = (await compile(new URL("named.onnx", location))).inputs[0].open[0].name;
+    const x = { data: Int32Array.of(1, 2), shape: [2] };
+    const results = await (await compile(${JSON.stringify(SUMS)})).run([x, x], { keep: [1] });
+    console.log(JSON.stringify({ help, name, read: results.map((result) => "data" in result) }));`,
+  );
+  const { help, ...rest } = await visit((await serve(folder, ISOLATION)) + "named.html");
+  assert.match(String(help), /pass the file's bytes/);
+  assert.deepEqual(rest, { name: "batch size", read: [true, false] });
 });
 
 test("a Vite build runs it, on the page and in a worker", async () => {

@@ -75,10 +75,12 @@ test("ONNX external data can be dropped, and a list of extents gives a menu of e
   assert.match(await text("#source-problem"), /`model\.onnx_data`, which was not given/);
   await dropInTurn({ "model.onnx_data": W, "x.npy": X });
   await shows(product(matrix(5), matrix(2)));
-  await starting(() => page.getByLabel("Options").fill(`--dim="batch size=2,${SIZE}"`));
-  await settled();
-  await page.getByLabel("Entry").selectOption(`main(${SIZE}x${SIZE}xf32)`);
-  await shows(product(matrix(5), matrix(2)));
+  for (const options of [`--dim "batch size=2,${SIZE}"`, `--dim="batch size=3,${SIZE}"`]) {
+    await starting(() => page.getByLabel("Options").fill(options));
+    await settled();
+    await page.getByLabel("Entry").selectOption(`main(${SIZE}x${SIZE}xf32)`);
+    await shows(product(matrix(5), matrix(2)));
+  }
 });
 
 test("a model is fetched by its URL when a person asks, and never for a link", async () => {
