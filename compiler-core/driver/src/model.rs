@@ -3,6 +3,7 @@
 use davit_emit::wasm;
 use davit_import::{GivenInput, Imported, Outline, Source, Survey, WeightFile};
 use davit_ir::dvm::Variant;
+use davit_ir::flow::Explanation;
 use davit_ir::tensor::Program;
 use davit_ir::{Constant, Diagnostic, Result, Signature, Sources, ensure, kernel};
 use davit_lower::Lowered;
@@ -189,6 +190,11 @@ impl Model {
     pub fn graph_after(&self, target: &Target, pass: &str) -> Result<String> {
         let machine = target.machine().ok_or_else(|| Stage::Flow.missing_from(&target.name))?;
         davit_lower::graph_after(&self.program, &machine, pass)
+    }
+
+    pub fn explain(&self, target: &Target) -> Result<Vec<Explanation>> {
+        let no_code = || Diagnostic::invalid(format!("the target {} has no kernels to explain", target.name));
+        davit_lower::explain(&self.program, &target.machine().ok_or_else(no_code)?)
     }
 
     /// The levels below tensor, if the target has them.

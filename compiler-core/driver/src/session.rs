@@ -22,6 +22,7 @@ pub enum Question {
     Compile(Target),
     Emit(Target, Stage),
     GraphAfter(Target, String),
+    Explain(Target),
 }
 
 #[derive(Default)]
@@ -44,6 +45,7 @@ impl Session {
             Question::Compile(target) => success(finish_shaders(self.model()?.compile(&target)?, &target)?),
             Question::Emit(target, stage) => success(self.model()?.emit(&target, stage)?),
             Question::GraphAfter(target, pass) => success(self.model()?.graph_after(&target, &pass)?),
+            Question::Explain(target) => success(self.model()?.explain(&target)?),
         })
     }
 

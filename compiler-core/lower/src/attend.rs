@@ -9,23 +9,35 @@
 
 use davit_ir::DType;
 use davit_ir::flow::{Access, BufferId, Expr, Kind, Place, Stage};
-use davit_ir::machine::Machine;
+use davit_ir::machine::{Gpu, Machine};
 use davit_ir::scalar::ScalarOp::{Convert, Div, Exp, Mul};
 
-use crate::graph::{Graph, Item, StageId, axis, buffer_of};
+use crate::graph::{Graph, Item, Refusal, StageId, axis, buffer_of, need};
 use crate::group::{buffer_axis, candidate_axes, shared_axes, writes_alias};
 use crate::schedule::gpu::attention::shapes;
 
 pub fn group_attention(graph: &mut Graph, machine: &Machine) {
     for weights in std::mem::take(&mut graph.softmaxes) {
-        let fits = |members: &Vec<StageId>| {
-            let products = [members[0], members[members.len() - 1]].map(|id| graph.stage(id));
-            machine.gpu.is_some_and(|gpu| shapes(&gpu, products, &|memory| graph.element(memory)).is_some())
-        };
-        if let Some(members) = chain(graph, weights).filter(fits).filter(|members| are_private(graph, members)) {
-            share_rows(graph, &members).and_then(|()| gather(graph, members));
+        let Some(gpu) = machine.gpu else { continue };
+        let done = attend(graph, &gpu, weights);
+        if graph.accept(weights, done).is_some() {
+            graph.remark(weights, "attend: attention is one kernel, with a running maximum");
         }
     }
+}
+
+fn attend(graph: &mut Graph, gpu: &Gpu, weights: StageId) -> Result<(), Refusal> {
+    let members =
+        chain(graph, weights).ok_or("attend: not one kernel, since it is no plain softmax between two products")?;
+    let products = [members[0], members[members.len() - 1]].map(|id| graph.stage(id));
+    let fits = shapes(gpu, products, &|memory| graph.element(memory)).is_some();
+    need(
+        fits,
+        "attend: not one kernel, which takes matrix instructions, f16 or bf16, and heads of up to 128 that fill a block",
+    )?;
+    need(are_private(graph, &members), "attend: not one kernel, since the scores have other readers")?;
+    share_rows(graph, &members).ok_or("attend: not one kernel, since its products differ in their rows")?;
+    Ok(gather(graph, members).ok_or("attend: not one kernel, since its operands change on the way")?)
 }
 
 /// The stages around the one that computes a softmax's exponentials, if each still does just its own part.

@@ -57,6 +57,11 @@ fn coalesce(graph: &mut Graph, block: BlockId) {
                 }
                 let mut life = touches.remove(&from).unwrap_or_default();
                 touches.entry(graph.memory_of(to)).or_default().append(&mut life);
+                graph
+                    .remarks
+                    .extend(items[birth].stages().iter().map(|&first| (first, "coalesce: it updates in place")));
+            } else {
+                graph.remark(id, "coalesce: the copy stays, since its target is in use while its source is");
             }
         }
     }

@@ -28,11 +28,16 @@ pub fn embed_temporaries(graph: &mut Graph) {
                 true => index.clone(),
                 false => to.index.at(&delinearize(index, &copy.extents)),
             };
+            let writer = graph.sole_writer(source);
             if graph.redirect(source, target, moved) {
+                graph
+                    .remarks
+                    .extend(writer.map(|writer| (writer, "embed: it writes straight where its result was copied to")));
                 graph.buffer_mut(target).rewritten = graph.buffer(source).rewritten;
                 graph.buffer_mut(target).fixed_layout |= graph.buffer(source).fixed_layout;
             } else {
                 graph.replace(id, copy);
+                graph.remark(id, "embed: the copy stays, since a product could not stride through its target");
             }
         }
     }

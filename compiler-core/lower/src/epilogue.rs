@@ -15,7 +15,7 @@ use davit_ir::order::Order;
 use davit_ir::types::volume;
 
 use crate::fuse::STAGE_OPS;
-use crate::graph::{Graph, StageId, buffer_of};
+use crate::graph::{Graph, Refusal, StageId, buffer_of, need};
 
 pub fn merge_epilogues(graph: &mut Graph) {
     for id in graph.stages.ids() {
@@ -25,8 +25,15 @@ pub fn merge_epilogues(graph: &mut Graph) {
         if consumer.kind != Kind::Map || overwrites(consumer) {
             continue;
         }
-        let candidates = (0..consumer.exprs.len() as u32).filter_map(|load| merged(graph, id, ExprId(load)));
-        if let Some((producer, stage)) = candidates.max_by_key(|&(producer, _)| producer) {
+        let tries = (0..consumer.exprs.len() as u32).map(|load| merged(graph, id, ExprId(load)));
+        // The latest producer that can take the map, or else a reason why none can.
+        let rank = |found: &Result<(StageId, Stage), Refusal>| match found {
+            Ok((producer, _)) => (Some(*producer), None),
+            Err(refusal) => (None, *refusal),
+        };
+        let best = tries.max_by_key(rank).unwrap_or(Err(None));
+        if let Some((producer, stage)) = graph.accept(id, best) {
+            graph.remark(id, "epilogue: elementwise work is done on the results, before they are stored");
             graph.remove(producer);
             graph.replace(id, stage);
             let origins = std::mem::take(&mut graph.stages[producer].origins);
@@ -37,35 +44,35 @@ pub fn merge_epilogues(graph: &mut Graph) {
 }
 
 /// The producer of what the map's expression `load` reads, and the stage that does the work of both.
-fn merged(graph: &Graph, id: StageId, load: ExprId) -> Option<(StageId, Stage)> {
+fn merged(graph: &Graph, id: StageId, load: ExprId) -> Result<(StageId, Stage), Refusal> {
     let map = graph.stage(id);
-    let Expr::Load(read) = map.expr(load) else { return None };
+    let Expr::Load(read) = map.expr(load) else { return Err(None) };
     let buffer = graph.buffer(buffer_of(read));
-    if buffer.place != Place::Temporary
-        || buffer.steers
-        || buffer.users.len() != 2
-        || buffer.ty.elements() != map.points()
-    {
-        return None;
+    if buffer.place != Place::Temporary || buffer.steers || buffer.ty.elements() != map.points() {
+        return Err(None);
     }
-    let producer =
-        graph.sole_writer(buffer_of(read)).filter(|&other| graph.stages[other].block == graph.stages[id].block)?;
-    let mut stage = graph.stage(producer).clone();
-    let reads = map.loads().filter(|other| other.memory == read.memory).count();
-    if reads != 1 || stage.stores.len() != 1 || stage.exprs.len() + map.exprs.len() > 2 * STAGE_OPS {
-        return None;
-    }
-    let written = stage.stores.pop()?;
-    let mut map = map.clone();
-    map.reindex(&invert(&read.index, &map.extents, &written.to.index)?);
+    let is_near = |&other: &StageId| graph.stages[other].block == graph.stages[id].block;
+    let producer = graph.sole_writer(buffer_of(read)).filter(is_near).ok_or(None)?;
+    need(buffer.users.len() == 2, "epilogue: not merged into its input's producer, since the input has other readers")?;
+    let (mut stage, mut map) = (graph.stage(producer).clone(), map.clone());
+    let fits = stage.stores.len() == 1 && stage.exprs.len() + map.exprs.len() <= 2 * STAGE_OPS;
+    need(fits, "epilogue: not merged into its input's producer, whose formula would be too long")?;
+    let written = stage.stores.remove(0);
+    let is_once = map.loads().filter(|other| other.memory == read.memory).count() == 1;
+    let point = is_once.then(|| invert(&read.index, &map.extents, &written.to.index)).flatten();
+    map.reindex(
+        &point.ok_or("epilogue: not merged into its input's producer, since it does not read each element once")?,
+    );
     let numbers = stage.append(map.exprs, Some((load, written.value)));
     stage.stores = map.stores;
     stage.stores.iter_mut().for_each(|store| store.renumber(&|old| numbers[old.index()]));
-    (!scatters(graph, &stage)).then_some((producer, stage))
+    need(!scatters(graph, &stage), "epilogue: not merged into the product, which would store one element at a time")?;
+    Ok((producer, stage))
 }
 
 /// Whether a large contraction would store one element at a time, having no axis with a run of neighbours.
 fn scatters(graph: &Graph, stage: &Stage) -> bool {
+    /// So many results lie in L1, where the order of stores does not matter.
     const FEW: u64 = 4096;
     let is_run = |(atom, weight): &(Atom, Size)| *weight == 1 && !matches!(atom, Atom::Div(..));
     let scattered = |to: &Access| graph.buffer(buffer_of(to)).fixed_layout && !to.index.terms().iter().any(is_run);

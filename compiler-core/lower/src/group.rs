@@ -18,7 +18,7 @@ use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
 use crate::arrange::SHORT_AXIS;
-use crate::graph::{BlockId, Graph, INITIALIZER, Item, StageId, buffer_of};
+use crate::graph::{BlockId, Graph, INITIALIZER, Item, Refusal, StageId, buffer_of, need};
 use crate::schedule::gpu::can_share_workgroup;
 
 /// The most stages in a dispatch. Longer ones are less likely to recur, and so to be compiled only once.
@@ -58,7 +58,8 @@ pub fn group_stages(graph: &mut Graph, machine: &Machine) {
                 reads.iter().filter_map(|id| written.get(id)).chain(writes.iter().filter_map(|id| touched.get(id)));
             let joined = after.copied().max().filter(|&position| position >= barrier).filter(|&position| {
                 let Item::Group(members) = &mut items[position] else { return false };
-                join(graph, machine, members, id)
+                let joined = join(graph, machine, members, id);
+                graph.accept(id, joined).is_some()
             });
             let position = joined.unwrap_or_else(|| {
                 graph.stages[id].stage.grid = candidate_axes(graph.stage(id));
@@ -100,11 +101,10 @@ pub fn candidate_axes(stage: &Stage) -> Vec<usize> {
 }
 
 /// Adds the stage to the group if that pays, keeping only the grid axes that it can share.
-fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: StageId) -> bool {
+fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: StageId) -> Result<(), Refusal> {
     let all = || members.iter().chain([&id]).map(|&member| graph.stage(member));
-    if members.len() == STAGES || all().any(|stage| writes_alias(graph, stage)) {
-        return false;
-    }
+    need(members.len() < STAGES, "group: apart from its producer, whose dispatch is full")?;
+    need(!all().any(|stage| writes_alias(graph, stage)), "group: apart from its producer, since one updates an input")?;
     let shared = shared_axes(graph, members, id);
     let grid_of = |member: StageId| -> Vec<usize> {
         shared.iter().map(|&(along, own)| if member == id { own } else { graph.stage(member).grid[along] }).collect()
@@ -117,18 +117,20 @@ fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: St
     let crosses = own.len() < candidate_axes(stage).len() && own.contains(&stage.extents.len().wrapping_sub(1));
     let slight = members.iter().all(|&member| graph.stage(member).points().typical() < stage.points().typical() / 8);
     if !cached || (crosses && slight) || !all().zip(&grids).all(|(stage, grid)| suits(machine, stage, grid)) {
+        let reason = match (shared.is_empty(), cached) {
+            (true, _) => "group: apart from its producer, with which it shares no axis",
+            (_, false) => "group: apart from its producer, since their weights would not fit the cache together",
+            _ => "group: apart from its producer, since the axes that they share would make poor tiles",
+        };
         let serial = all().all(|stage| !matches!(stage.kind, Kind::Contract(_)));
-        if !serial || all().map(serial_points).fold(0, u64::saturating_add) > SERIAL_POINTS {
-            return false;
-        }
+        need(serial && all().map(serial_points).fold(0, u64::saturating_add) <= SERIAL_POINTS, reason)?;
         grids.iter_mut().for_each(Vec::clear);
     }
-    if machine.gpu.is_some_and(|gpu| !can_share_workgroup(&gpu, all(), local_bytes(graph, members, &grids[0]))) {
-        return false;
-    }
+    let fits = machine.gpu.is_none_or(|gpu| can_share_workgroup(&gpu, all(), local_bytes(graph, members, &grids[0])));
+    need(fits, "group: apart from its producer, since one workgroup cannot do both")?;
     members.push(id);
     members.iter().zip(grids).for_each(|(&member, grid)| graph.stages[member].stage.grid = grid);
-    true
+    Ok(())
 }
 
 /// What a stage adds to a group that one thread runs. An open one may be far larger than is typical, unless it only

@@ -30,6 +30,7 @@ fn hoist(graph: &mut Graph, body: BlockId, outer: BlockId) {
             let buffer = buffer_of(&graph.stage(id).stores[0].to);
             if can_leave(graph, buffer, body) {
                 graph.buffer_mut(buffer).home = outer;
+                graph.remark(id, "hoist: it runs before its loop, whose turns would all compute the same");
                 graph
                     .writers(buffer)
                     .collect::<Vec<_>>()

@@ -148,12 +148,13 @@ fn divide_after_product(graph: &mut Graph, id: StageId) -> Option<()> {
     });
     graph.remove(id);
     graph.replace(reader, product);
+    graph.remark(reader, "idioms: the softmax is divided by its sum after this product");
     raise(graph, weights, peak, (terms, dtype));
     Some(())
 }
 
-/// Adds the logarithm of the count to the maximum that is taken off, which scales a row's exponentials alike. They then sum to 1 at most, so
-/// their product overflows no sooner than that of the quotients would.
+/// Adds the logarithm of the count to the maximum that is taken off, which scales a row's exponentials alike. They then
+/// sum to 1 at most, so their product overflows no sooner than that of the quotients would.
 fn raise(graph: &mut Graph, id: StageId, peak: ExprId, (count, dtype): (Size, DType)) {
     let mut stage = graph.stage(id).clone();
     let peak = stage.expr(peak).clone();

@@ -7,6 +7,7 @@ mod coalesce;
 mod count;
 mod embed;
 mod epilogue;
+mod explain;
 mod fuse;
 mod graph;
 mod group;
@@ -30,4 +31,4 @@ mod winograd;
 
 pub use allocate::{Paging, state_layout};
 pub use davit_ir::machine::Machine;
-pub use pipeline::{Lowered, PASSES, graph_after, lower};
+pub use pipeline::{Lowered, PASSES, explain, graph_after, lower};

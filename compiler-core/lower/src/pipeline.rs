@@ -9,7 +9,6 @@ use crate::allocate::allocate;
 use crate::arrange::arrange_operands;
 use crate::attend::group_attention;
 use crate::coalesce::coalesce_copies;
-
 use crate::embed::embed_temporaries;
 use crate::epilogue::merge_epilogues;
 use crate::fuse::fuse;
@@ -36,10 +35,10 @@ pub struct Lowered {
     pub hal: hal::Program,
 }
 
-type Pass = fn(&mut Graph, &Machine);
+pub type Pass = fn(&mut Graph, &Machine);
 
 /// `fuse` makes the graph, and the others change it.
-const PIPELINE: [(&str, Pass); 16] = [
+pub const PIPELINE: [(&str, Pass); 16] = [
     ("fuse", |_, _| {}),
     ("codes", multiply_codes),
     ("idioms", |graph, _| simplify_idioms(graph)),
@@ -69,7 +68,7 @@ pub const PASSES: &[&str] = &{
 };
 
 /// Runs these passes. A build with assertions, as the tests are, verifies the graph after each.
-fn form(program: &tensor::Program, machine: &Machine, passes: &[(&str, Pass)]) -> Result<Graph> {
+pub fn form(program: &tensor::Program, machine: &Machine, passes: &[(&str, Pass)]) -> Result<Graph> {
     let mut graph = fuse(program);
     for (name, pass) in passes {
         pass(&mut graph, machine);
@@ -90,7 +89,19 @@ pub fn graph_after(program: &tensor::Program, machine: &Machine, pass: &str) -> 
 
 /// Lowers a verified program for one machine.
 pub fn lower(program: &tensor::Program, machine: &Machine) -> Result<Lowered> {
-    let mut flow = outline(&form(program, machine, &PIPELINE)?, machine);
+    let flow = outline(&form(program, machine, &PIPELINE)?, machine);
+    finish(program, flow, machine)
+}
+
+/// What was chosen for each dispatch of the entry points, and why.
+pub fn explain(program: &tensor::Program, machine: &Machine) -> Result<Vec<flow::Explanation>> {
+    let graph = form(program, machine, &PIPELINE)?;
+    let Lowered { flow, kernels, .. } = finish(program, outline(&graph, machine), machine)?;
+    Ok(crate::explain::explain(&graph, &flow, &kernels, machine))
+}
+
+/// Makes the levels below a program's flow level.
+pub fn finish(program: &tensor::Program, mut flow: flow::Program, machine: &Machine) -> Result<Lowered> {
     machine.gpu.iter().for_each(|gpu| provide_workspace(&mut flow, gpu));
     flow::verify(&flow).map_err(broken("flow"))?;
     machine.shader().iter().try_for_each(|shader| refuse_doubles(&flow, shader))?;

@@ -37,6 +37,7 @@ fn reuse_in(graph: &mut Graph, block: BlockId) {
             });
             if let Some(operand) = spent {
                 graph.redirect(result, operand, Clone::clone);
+                graph.remark(id, "reuse: the result is written over an operand");
                 last.insert(operand, last[&result]);
             }
         }

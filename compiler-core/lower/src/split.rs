@@ -79,6 +79,7 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
 
     graph.add_stage(Work { stage: first, block, origins });
     graph.replace(id, second);
+    graph.remark(id, "split: it adds up the parts of a long sum, which threads have shared");
     Some(())
 }
 

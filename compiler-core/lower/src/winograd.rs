@@ -27,7 +27,7 @@ use davit_ir::types::volume;
 use davit_ir::{DType, Size, TensorType, sizes};
 
 use crate::fuse::STAGE_OPS;
-use crate::graph::{Graph, StageId, Work, access, axis, in_order};
+use crate::graph::{Graph, Refusal, StageId, Work, access, axis, in_order, need};
 
 /// With fewer channels on either side, the transforms cost more than the multiplies that they save.
 const LEAST_CHANNELS: u64 = 32;
@@ -38,9 +38,10 @@ const LEAST_PATCHES: u64 = 32;
 pub fn use_winograd(graph: &mut Graph, machine: &Machine) {
     graph.for_each_contraction(|graph, id, contraction| {
         if machine.gpu.is_none()
-            && let Some(convolution) = Convolution::recognize(graph, graph.stage(id), &contraction)
+            && let Some(convolution) = graph.accept(id, Convolution::recognize(graph, graph.stage(id), &contraction))
         {
             convolution.rewrite(graph, id);
+            graph.remark(id, "winograd: a 3x3 convolution takes 16 multiplies for four results");
         }
     });
 }
@@ -56,18 +57,32 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn recognize(graph: &Graph, stage: &Stage, contraction: &Contraction) -> Option<Convolution> {
-        let Contraction { lhs, rhs: Panels::Loose(weight), dtype: DType::F32, .. } = contraction else { return None };
-        let (&[pixels, filters], &[Size::Fixed(3), Size::Fixed(3), channels]) = (&stage.extents[..], &stage.depth[..])
+    fn recognize(graph: &Graph, stage: &Stage, contraction: &Contraction) -> Result<Convolution, Refusal> {
+        let Contraction { lhs, rhs: Panels::Loose(weight), dtype, .. } = contraction else { return Err(None) };
+        let (&[_, filters], &[Size::Fixed(3), Size::Fixed(3), channels]) = (&stage.extents[..], &stage.depth[..])
         else {
-            return None;
+            return Err(None);
         };
-        let typed = graph.element(lhs.memory) == DType::F32 && graph.dtypes(stage)[weight.index()] == DType::F32;
-        let pays = channels.fixed()?.min(filters.fixed()?) >= LEAST_CHANNELS
-            && pixels.typical() / 4 >= LEAST_PATCHES << u32::from(pixels.is_open());
-        if !typed || !pays || !graph.is_early(stage, *weight) || stage.exprs.len() > STAGE_OPS / 2 {
-            return None;
-        }
+        let types = [*dtype, graph.element(lhs.memory), graph.dtypes(stage)[weight.index()]];
+        need(types == [DType::F32; 3], "winograd: not used, since the convolution is not of f32")?;
+        let (pixels, fewest) = (stage.extents[0], channels.fixed().min(filters.fixed()));
+        let pays =
+            fewest >= Some(LEAST_CHANNELS) && pixels.typical() / 4 >= LEAST_PATCHES << u32::from(pixels.is_open());
+        need(pays, "winograd: not used, since there are too few channels or pixels to repay its transforms")?;
+        need(graph.is_early(stage, *weight), "winograd: not used, since the filters are not constant")?;
+        need(
+            stage.exprs.len() <= STAGE_OPS / 2,
+            "winograd: not used, since the epilogue is too long to have four times",
+        )?;
+        let (shape, strides) =
+            Self::window(lhs, pixels).ok_or("winograd: not used, since the window does not slide by one")?;
+        let overlaps = 2 * volume(&patches(shape)).typical() * 4 > 3 * pixels.typical();
+        need(!overlaps, "winograd: not used, since patches would cover much of this small odd image twice")?;
+        Ok(Convolution { stage: stage.clone(), input: lhs.clone(), weight: *weight, shape, strides })
+    }
+
+    /// The result's shape and the input's strides, if the window slides by one.
+    fn window(lhs: &Access, pixels: Size) -> Option<([Size; 3], [Size; 2])> {
         // The window slides by one where a step through the result is a step through the window.
         let strides = [lhs.index.stride(axis(2))?, lhs.index.stride(axis(3))?];
         let offset = |pixel: u64| lhs.index.eval(&|name| if name == axis(0) { pixel as i64 } else { 0 });
@@ -82,14 +97,11 @@ impl Convolution {
         let width = run(Size::ONE, strides[1])?;
         let image = run(width, strides[0]).unwrap_or(pixels);
         let shape = [pixels.exact_quotient(image)?, image.exact_quotient(width)?, width];
-        // The patches of a small odd image cover much of it twice.
-        if 2 * volume(&patches(shape)).typical() * 4 > 3 * pixels.typical() {
-            return None;
-        }
+
         let own: Vec<Index> = (0..3).map(|n| Index::axis(5 + n, shape[n])).collect();
         let split = lhs.index.with(axis(0), &linearize(&own, &shape));
         let slides = [split.stride(axis(6)), split.stride(axis(7))] == strides.map(Some);
-        slides.then(|| Convolution { stage: stage.clone(), input: lhs.clone(), weight: *weight, shape, strides })
+        slides.then_some((shape, strides))
     }
 
     fn rewrite(&self, graph: &mut Graph, id: StageId) {

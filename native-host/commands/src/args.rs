@@ -103,7 +103,7 @@ pub struct Model {
 #[derive(Args)]
 pub struct Compile {
     /// Where to write; - is standard output
-    #[arg(short, long, value_name = "FILE", required_unless_present = "emit")]
+    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["emit", "explain"])]
     #[arg(required_if_eq_any([("emit", "ir"), ("emit", "object"), ("emit", "spirv")]))]
     pub output: Option<PathBuf>,
     /// A target's name, in which * and ? may stand for any characters; may repeat. A CPU's takes extensions, as in
@@ -117,6 +117,9 @@ pub struct Compile {
     /// With --emit flow, stop after this pass, and write the graph as it leaves it
     #[arg(long, value_name = "PASS", requires = "emit", value_parser = PossibleValuesParser::new(PASSES))]
     pub after: Option<String>,
+    /// Print what was fused and chosen for each kernel, and why a fusion or a fast path was refused
+    #[arg(long, conflicts_with = "emit")]
+    pub explain: bool,
     /// Report how long each step took
     #[arg(long)]
     pub timing: bool,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use davit_driver::{Backend, Code, Format, GivenInput, Question, Registry, Request, Stage, Summary, Target};
 use davit_driver::{Language, Outline, Source, Survey, Weight, WeightFile, Weights};
 use davit_ir::dvm::Variant;
+use davit_ir::flow::Explanation;
 use davit_ir::kernel::Kernel;
 use davit_ir::{Constant, ConstantData, Diagnostic, Encoding, Result};
 use davit_llvm::{Output, Standalone, amdgpu};
@@ -149,6 +150,12 @@ impl Compiler {
     pub fn graph_after(&mut self, target: &Target, pass: &str) -> Result<Vec<u8>> {
         let question = Question::GraphAfter(self.tuned(target)?, pass.into());
         ask(&mut *self.core, &question).map(String::into_bytes)
+    }
+
+    /// What was chosen for each kernel, and why.
+    pub fn explain(&mut self, target: &Target) -> Result<Vec<Explanation>> {
+        let question = Question::Explain(self.tuned(target)?);
+        ask(&mut *self.core, &question)
     }
 
     /// A standalone object and its header, whose names begin with `stem`.

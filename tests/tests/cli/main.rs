@@ -7,4 +7,5 @@ mod modules;
 mod open;
 mod outputs;
 mod refusals;
+mod stages;
 mod terminal;

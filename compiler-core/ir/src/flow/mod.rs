@@ -175,3 +175,15 @@ impl Dispatch {
         }
     }
 }
+
+/// What `davit compile --explain` says of one dispatch.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Explanation {
+    pub kernel: u32,
+    pub name: String,
+    /// How many steps call it, and the source ops of the first.
+    pub calls: u32,
+    pub origins: Vec<Location>,
+    /// Each begins with the pass that made the choice.
+    pub remarks: Vec<String>,
+}

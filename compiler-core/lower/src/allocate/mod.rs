@@ -1,5 +1,10 @@
 //! Lowers the flow level's steps to the VM's commands, and gives every buffer its bytes.
 //!
+//! ```text
+//! before  call @0(#0, #1); call @1(#1, #2); call @2(#2, #3)          #0 is an input, and #3 an output
+//! after   dispatch 0(input0[0..64], arena[0..64]); dispatch 1(arena[0..64], arena[64..128]); ...
+//! ```
+//!
 //! An entry point with open shapes starts its arena with the sizes that its kernels read. A constant that only the
 //! initializer reads is released after its last use.
 

@@ -30,6 +30,8 @@ pub struct Graph {
     pub bodies: BTreeSet<BlockId>,
     /// The stages that compute a softmax's exponentials.
     pub softmaxes: BTreeSet<StageId>,
+    /// What the passes chose for a stage or refused it, as `--explain` prints it.
+    pub remarks: Vec<(StageId, &'static str)>,
 }
 
 pub struct Buffer {
@@ -54,6 +56,14 @@ pub struct Work {
     pub stage: Stage,
     pub block: BlockId,
     pub origins: Vec<Location>,
+}
+
+/// Why a pass leaves a stage alone. `None` says that the stage is not of the kind that the pass looks for.
+pub type Refusal = Option<&'static str>;
+
+/// Refuses for this reason, unless the condition holds.
+pub fn need(condition: bool, reason: &'static str) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(Some(reason)) }
 }
 
 #[derive(Clone)]
@@ -159,9 +169,9 @@ impl Buffer {
 
 impl Graph {
     pub fn new() -> Graph {
-        let (buffers, entries, symbols, bodies, softmaxes) = Default::default();
+        let (buffers, entries, symbols, bodies, softmaxes, remarks) = Default::default();
         let mut graph =
-            Graph { buffers, stages: Table::new(), blocks: Table::new(), entries, symbols, bodies, softmaxes };
+            Graph { buffers, stages: Table::new(), blocks: Table::new(), entries, symbols, bodies, softmaxes, remarks };
         graph.add_block();
         graph
     }
@@ -176,6 +186,15 @@ impl Graph {
 
     pub fn stage(&self, id: StageId) -> &Stage {
         &self.stages[id].stage
+    }
+
+    pub fn remark(&mut self, id: StageId, text: &'static str) {
+        self.remarks.push((id, text));
+    }
+
+    /// What a pass has found it can do for a stage. If that is nothing, the reason becomes a remark.
+    pub fn accept<T>(&mut self, id: StageId, found: Result<T, Refusal>) -> Option<T> {
+        found.map_err(|refusal| self.remarks.extend(refusal.map(|reason| (id, reason)))).ok()
     }
 
     pub fn add_block(&mut self) -> BlockId {

@@ -1,5 +1,10 @@
 //! Turns any scalar op on any type into the kernel level's primitives.
 //!
+//! ```text
+//! before  tanh(x), on bf16
+//! after   x widened to f32; a few multiply-adds, a division and a select; the result rounded to bf16
+//! ```
+//!
 //! The result means what [`ScalarOp::eval`] says, with two freedoms: a function such as `exp` may be a few units in
 //! the last place off, and may give zero for a result at the bottom of the normal range or below it.
 //! No back end then has to know what its processor does on overflow, or needs a math library, though a GPU's may

@@ -101,8 +101,18 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     let in_registers = rows.is_at_most(narrow::VECTOR_ROWS) && columns.is_multiple_of(width) && machine.gpu.is_none();
     if compressed && in_registers {
         narrow::multiply_in_registers(&mut stage, &contraction, rhs, width);
+        graph.remark(id, "pack: the weights stay narrow, and are expanded in registers");
     } else {
         let packer = early.then_some(INITIALIZER).or((invariant && machine.gpu.is_none()).then_some(block));
+        graph.remark(
+            id,
+            match packer {
+                Some(INITIALIZER) => "pack: the right side is packed once, at load",
+                Some(_) => "pack: the right side is packed once, before the loop",
+                None if compressed => "pack: the weights stay narrow, and are expanded as they are read",
+                None => "pack: the right side is not packed ahead, since it is no constant",
+            },
+        );
         contraction.rhs = match packer {
             Some(packer) => {
                 Panels::Packed { start: panels::pack(graph, id, &stage, (rhs, dtype), [width, 1], packer), width }

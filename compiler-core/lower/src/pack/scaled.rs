@@ -184,6 +184,7 @@ fn multiply(
     stage.kind = Kind::Contract(Contraction { lhs: rows, rhs: Panels::Scaled { codes, term, width }, dtype, parts });
     stage.stores = vec![Store { to: product.stores[0].to.clone(), value: stage.push(Expr::Result(0)) }];
     graph.replace(id, stage);
+    graph.remark(id, "codes: both sides are multiplied as integers, and scaled by blocks");
     if graph.buffer(buffer_of(&lhs)).users.len() == 1 {
         graph.remove(writer);
     }

@@ -1,5 +1,10 @@
 //! The CPU schedule: turns a dispatch into a kernel, for native code and WebAssembly alike.
 //!
+//! ```text
+//! before  map [g0, g1] { y[64*i0 + i1] = neg x[64*i0 + i1] }         over a grid of [4096, 64]
+//! after   for each row of this tile, for each vector of the row: load, neg, store
+//! ```
+//!
 //! The grid is cut into tiles, and a tile runs each stage in turn over its box of the grid. Every size comes from
 //! the machine's description. None depends on the number of threads, so neither does any result.
 
@@ -29,11 +34,12 @@ use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::index::{Index, delinearize, linearize};
 use davit_ir::kernel::{Builder, Kernel};
 use davit_ir::machine::Machine;
+use davit_ir::size::typical;
 use davit_ir::text::join;
 use davit_ir::types::volume;
 use davit_ir::{DType, Size};
 use loops::{Span, space, starts};
-use tiling::{Tiling, tiling};
+use tiling::{Blocks, Tiling, blocks, thin_blocks, tiling};
 pub use tiling::{panel_width, streams};
 use vectorize::{Vectors, vectorize};
 
@@ -67,6 +73,28 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
         Some(repeat) => serial::emit(&mut b, &mut cx, tiled.stages, repeat),
     }
     b.finish(name(dispatch), volume(&counts))
+}
+
+/// How each stage uses its registers, in words.
+pub fn choices(dispatch: &Dispatch, machine: &Machine) -> Vec<String> {
+    let choice = |stage: &Stage| {
+        if let Kind::Contract(contraction) = &stage.kind {
+            let Blocks { rows, width, depth, .. } = blocks(machine, stage, contraction);
+            let thin = thin_blocks(machine, stage, contraction).map_or("", |_| ", and has a version for few rows");
+            return format!(
+                "contract sums {rows}x{width} results in registers, over {} of its depth{thin}",
+                join(depth, "x")
+            );
+        }
+        let Vectors { along, across, gang, .. } =
+            vectorize(machine, stage, &typical(&stage.space()), |memory| dispatch.array(memory).dtype);
+        let name = stage.kind.name();
+        let Some((number, lanes)) = along else { return format!("{name} takes one element at a time") };
+        let across = across.map_or("", |_| ", and transposes its loads");
+        let gang = gang.map_or(String::new(), |(other, count)| format!(", and {count} along axis {other}"));
+        format!("{name} takes {lanes} elements at once along axis {number}{gang}{across}")
+    };
+    dispatch.stages.iter().map(choice).collect()
 }
 
 /// Runs a stage over a tile's box of the grid.

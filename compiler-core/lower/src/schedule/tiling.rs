@@ -38,6 +38,32 @@ const STREAMED: u64 = 4096;
 /// A product of up to this depth takes less time to compute a cache line than memory takes to store it.
 const SHALLOW: u64 = 32;
 
+/// A product of fewer rows than this waits on its weights for as long as this many would compute.
+const BOUND_ROWS: u64 = 8;
+
+/// The most rows of a register tile, which is `MAX_ROWS` in the microkernels.
+const TILE_ROWS: u64 = 12;
+
+/// Rows that are unevenly spaced take an address register each, and x86 has no more to spare. Rows a multiple of 2 KB
+/// apart fall in two sets of L1 at most, whose eight ways the panel needs one of.
+const CROWDED_ROWS: u64 = 7;
+
+/// Sorting a line costs about this many passes over it: the logarithm of a usual length, times a few steps for each.
+const SORT_PASSES: u64 = 32;
+
+/// Beyond this many tiles, more spread no better.
+const MOST_TILES: u64 = 1024;
+
+/// The rows in a tile of fused products. It takes two register tiles of six to repay fetching the weights, and sixteen
+/// make that cost slight.
+const FUSED_ROWS: [u64; 2] = [12, 96];
+
+/// The rows over which a tile spreads the packing of its panel, which is a pass over memory where a row is one over L2.
+const PACKING_ROWS: [u64; 2] = [128, 256];
+
+/// A block of the left side that is this tall already makes slight the cost of fetching the weights for it.
+const BLOCK_ROWS: u64 = 256;
+
 /// How a grid is cut.
 pub struct Tiling {
     pub sizes: Vec<Size>,
@@ -127,6 +153,7 @@ fn unpacked_blocks(machine: &Machine, stage: &Stage, contraction: &Contraction, 
     let mut blocks = Blocks { rows: group, along: Some(along), ..blocks(machine, stage, contraction) };
     match along {
         Along::Columns => {
+            // A fifth of the registers hold the operands of a step.
             blocks.width =
                 (lanes << (machine.vector_registers * 4 / 5 / group).clamp(1, 4).ilog2()).min(columns.typical())
         }
@@ -151,9 +178,8 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
             _ => 2,
         };
     let limit = match contraction.lhs.index.stride(axis(rank - 2)) {
-        // Uneven rows take an address register each, and rows a multiple of 2 KB apart crowd into one set of L1.
-        Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => 12,
-        _ => 7,
+        Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => TILE_ROWS,
+        _ => CROWDED_ROWS,
     };
     let rows = even(all_rows, ((machine.vector_registers - spare) / vectors).min(limit), 1);
 
@@ -173,6 +199,7 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
 
     // Few rows make few sums, each waiting on its last step, and one stream of weights does not fill the memory bus.
     let thin = !matches!(contraction.rhs, Panels::Loose(_)) && all_rows.is_at_most(THIN_ROWS);
+    // A third of the registers hold a step of each panel.
     let room = machine.vector_registers * 2 / 3 / (rows * vectors);
     let panels = if thin { streams(stage.extents[rank - 1], width).min(1 << room.max(1).ilog2()) } else { 1 };
     Blocks { rows, width: width * panels, panel_width: width, depth, along: None }
@@ -198,9 +225,8 @@ pub fn runs(stage: &Stage, contraction: &Contraction, pieces: &[Span]) -> Vec<St
 
 /// About how many instructions a contraction takes, at two multiplies a cycle.
 fn contraction_cost(machine: &Machine, stage: &Stage, contraction: &Contraction) -> u64 {
-    // With few rows the weights' bandwidth is the bound, as if there were more.
     let rows = stage.extents[stage.extents.len() - 2].typical();
-    (stage.points().typical() / rows / machine.lanes(contraction.dtype)).saturating_mul(rows.max(8)).max(1)
+    (stage.points().typical() / rows / machine.lanes(contraction.dtype)).saturating_mul(rows.max(BOUND_ROWS)).max(1)
 }
 
 pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
@@ -238,23 +264,24 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
                 [(number, _)] if dispatch.stages.len() == 1 => needs(number, machine.lanes(DType::F32)),
                 _ => {}
             }
-            vectors.cost.saturating_mul(if matches!(stage.kind, Kind::Sort { .. }) { 32 } else { 1 })
+            vectors.cost.saturating_mul(if matches!(stage.kind, Kind::Sort { .. }) { SORT_PASSES } else { 1 })
         };
         cost = cost.saturating_add(own);
     }
     let (points, is_open) = (volume(grid).typical(), volume(grid).is_open());
     let local_bytes = dispatch.locals.iter().map(|local| local.bytes().typical() / points).sum::<u64>().max(1);
     let mut wanted = if packs {
-        // Each tile packs the right sides anew, so it takes as many rows as L2 holds the values of.
+        // Each tile packs the right sides anew, so it takes as many rows as L2 holds the values of, while that leaves
+        // eight tiles for threads, and enough rows in each to repay the packing.
         (machine.l2_bytes / 2 / local_bytes).min((points / 8).max(32))
     } else if multiplies {
         // The weights take up to half of L2.
-        (machine.l2_bytes / 4 / local_bytes).min(points / BALANCED_TILES).clamp(12, 96)
+        (machine.l2_bytes / 4 / local_bytes).min(points / BALANCED_TILES).clamp(FUSED_ROWS[0], FUSED_ROWS[1])
     } else {
         let by_cost = if cost < SERIAL_COST {
             if is_open { points * SERIAL_COST / cost.max(1) } else { points }
         } else {
-            (points / (cost / TILE_COST)).max(points / 1024)
+            (points / (cost / TILE_COST)).max(points / MOST_TILES)
         };
         if dispatch.locals.is_empty() || (cost < SERIAL_COST && !is_open) {
             by_cost
@@ -318,6 +345,7 @@ fn contraction_tiling(
         && groups * rhs_bytes <= machine.l2_bytes / 4
         && groups * lhs_bytes > machine.l2_bytes / 2
     {
+        // Its rows are read once for each group, so they take a sixteenth of L2, which is about L1.
         let fits = machine.l2_bytes / 16 / (groups * lhs_bytes / rows).max(1);
         let most = (rows / BALANCED_TILES).min(fits).max(4 * blocks.rows);
         return (Size::all(&[groups, paired(all_rows, most, blocks.rows, 1), columns]), false);
@@ -331,14 +359,19 @@ fn contraction_tiling(
         (1, [blocks.rows; 2], columns)
     } else if by_panels {
         // A tile must have enough rows to repay fetching, or packing, its panel.
-        let least = if packed { 8 * blocks.rows } else { (rows * panels * volume(batch) / 8).clamp(128, 256) };
+        let least = if packed {
+            8 * blocks.rows
+        } else {
+            (rows * panels * volume(batch) / 8).clamp(PACKING_ROWS[0], PACKING_ROWS[1])
+        };
         let is_blocked = Size::all(&blocks.depth) != stage.depth;
+        // Sums that wait for the next block of the depth share L2 with two blocks of the panel, and the left side.
         let sums_fit = if packed && is_blocked { machine.l2_bytes / 8 / held_width / 4 } else { 1024 };
         (tiles.div_ceil(panels), [least, sums_fit], (panels / tiles).max(1) * blocks.width)
     } else {
         // The block of A stays in L2 while the panels pass over it.
         let fits = machine.l2_bytes / 8 / (lhs_bytes / rows).max(1);
-        (tiles, [1, fits.clamp(4 * blocks.rows, 256)], columns)
+        (tiles, [1, fits.clamp(4 * blocks.rows, BLOCK_ROWS)], columns)
     };
     let mut sizes = vec![Size::ONE; batch.len()];
     if let (Some(size), Some(&extent)) = (sizes.last_mut(), stage.extents[..batch.len()].last()) {
@@ -346,7 +379,7 @@ fn contraction_tiling(
     }
     let width = even(all_columns, most_columns.next_multiple_of(blocks.width), blocks.width);
     let height = if all_rows.is_open() {
-        let least = least.max(TILE_COST * rows.max(8) * volume(batch) * columns.div_ceil(width) / cost);
+        let least = least.max(TILE_COST * rows.max(BOUND_ROWS) * volume(batch) * columns.div_ceil(width) / cost);
         open_height(all_rows, parts, [least.min(most), most], blocks.rows)
     } else {
         let most = rows.div_ceil(parts).max(least).min(most).next_multiple_of(blocks.rows);

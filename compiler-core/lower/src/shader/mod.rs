@@ -1,5 +1,10 @@
 //! Fits scheduled kernels to what a shader may do, on Vulkan and WebGPU.
 //!
+//! ```text
+//! before  y[i] = a[i] + b[i], on i64
+//! after   low = a[2i] + b[2i]; y[2i] = low; y[2i + 1] = a[2i + 1] + b[2i + 1] + (low < a[2i]), on u32
+//! ```
+//!
 //! Each kernel is built again from scalars of 32 bits, or of 64 where the device has them, over few enough bindings
 //! of at most a page each. The result is still the kernel level, so the checking evaluator can run it. A narrow type
 //! is then left only in memory: a load is widened at once, and a store narrows just before.

@@ -1,5 +1,6 @@
 //! A snapshot shows that a pass fired, and the interpreter that it was right.
 
+mod alone;
 mod idioms;
 mod open;
 mod operands;
@@ -11,7 +12,9 @@ use davit_ir::scalar::Scalar;
 use davit_ir::{Constant, ConstantData, FixedType, Port, flow, tensor, text};
 use expect_test::Expect;
 
-use crate::{Lowered, lower};
+use crate::outline::outline;
+use crate::pipeline::{PIPELINE, Pass, finish, form};
+use crate::{Lowered, PASSES};
 
 /// Small whole numbers, whose sums are exact in any order.
 fn numbers(ty: &FixedType, seed: usize) -> Vec<u8> {
@@ -27,15 +30,31 @@ fn lowered(constants: &[&str], source: &str) -> Lowered {
 }
 
 fn lowered_within(tolerance: f64, constants: &[&str], source: &str) -> Lowered {
+    lowered_by((PASSES, &Machine::AVX2), tolerance, constants, source)
+}
+
+/// A program whose `@n` has type `constants[n]`, and the bytes of those.
+fn parse(constants: &[&str], source: &str) -> (tensor::Program, Vec<Vec<u8>>) {
     let types = constants.iter().map(|ty| text::Cursor::new(ty).tensor_type().unwrap().fixed().unwrap());
     let data: Vec<(FixedType, Vec<u8>)> = types.zip(1..).map(|(ty, seed)| (ty.clone(), numbers(&ty, seed))).collect();
     let pool = data.iter().map(|(ty, bytes)| Constant { ty: ty.clone(), data: ConstantData::Bytes(bytes.clone()) });
-    let program = tensor::parse(source, pool.collect()).unwrap();
-    let lowered = lower(&program, &Machine::AVX2).unwrap();
+    (tensor::parse(source, pool.collect()).unwrap(), data.into_iter().map(|(_, bytes)| bytes).collect())
+}
+
+fn passes(names: &[&str]) -> Vec<(&'static str, Pass)> {
+    PIPELINE.into_iter().filter(|(name, _)| names.contains(name)).collect()
+}
+
+/// As [`lowered_within`], by only these passes.
+fn lowered_by((names, machine): (&[&str], &Machine), tolerance: f64, constants: &[&str], source: &str) -> Lowered {
+    let (program, data) = parse(constants, source);
+
+    let lowered =
+        finish(&program, outline(&form(&program, machine, &passes(names)).unwrap(), machine), machine).unwrap();
     if program.functions.iter().all(|function| function.symbols.is_empty()) {
         assert_eq!(flow::parse(&format!("{:#}", lowered.flow)).unwrap(), lowered.flow);
     }
-    let constants: Vec<&[u8]> = data.iter().map(|(_, bytes)| &bytes[..]).collect();
+    let constants: Vec<&[u8]> = data.iter().map(Vec::as_slice).collect();
     for (entry, tensor::Function { signature, .. }) in program.functions.iter().enumerate() {
         // Every open extent takes each of these in turn, and is one more in each later input.
         for open in [0, 1, 7, 18].into_iter().take(if signature.is_open() { 4 } else { 1 }) {

@@ -185,3 +185,17 @@ fn inputs_of_one_name_keep_their_own_extents_and_share_a_kernel() {
     "#]],
     );
 }
+
+#[test]
+fn a_fold_of_lookups_keeps_its_vectors_off_rows_that_may_be_few() {
+    let source = r#"func "f"(%x "x": {n}x40xf32) -> ("y": {n}xf32) {
+        %c = constant @0 : 100xi32
+        %at = view %c [i1] : {n}x100xi32
+        %g = view %x, %at [i0, v0{0..39}] : {n}x100xf32
+        %zero = splat 0.0 : f32
+        %y = reduce %g, %zero axes 1 (f32, f32) { $2 = add $0, $1; $2 } : {n}xf32
+        return %y }"#;
+    let flow = lowered(&["100xi32"], &(sizes(&[(0, "n")]) + source)).flow;
+    let choices = crate::schedule::choices(flow.dispatches.last().unwrap(), &Machine::AVX2);
+    assert_eq!(choices, ["reduce takes 8 elements at once along axis 1"]);
+}

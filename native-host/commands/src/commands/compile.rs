@@ -6,9 +6,11 @@ use std::path::Path;
 use davit_compiler::File;
 use davit_compiler::write;
 use davit_driver::{Backend, Format, Stage, Target};
-use davit_ir::{Result, ensure};
+use davit_ir::flow::Explanation;
+use davit_ir::{Location, Result, ensure};
 
 use super::milliseconds;
+use super::source_ops::{SourceOp, finder, sources};
 use crate::args::Compile;
 use crate::compiler::{self, Compiler, StartCore};
 use crate::output;
@@ -19,11 +21,18 @@ pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result
     let path = options.output.as_deref().unwrap_or("-".as_ref());
     options.model.options.check_schedule(&options.targets)?;
     ensure!(options.after.is_none() || options.emit == Some(Stage::Flow), "--after goes with --emit flow");
+    let is_shared = options.explain && options.output.is_some() && path == "-";
+    ensure!(!is_shared, "--explain prints on standard output, so give the module a file");
     // A module may be compiled again in its own place.
     let source = model.path.iter().filter(|_| model.format() != Format::Module);
     output::spare(path, source.chain(&options.model.options.weights))?;
     let mut compiler = compiler::import(start_core, model, &options.model, Vec::new())?;
+    if options.explain {
+        let source_ops = finder(model, start_core)?;
+        targets.iter().try_for_each(|target| explain(&mut compiler, target, &source_ops))?;
+    }
     match options.emit {
+        None if options.output.is_none() => {}
         None => write_module(&mut compiler, &targets, path)?,
         Some(Stage::Ir) => write_module(&mut compiler, &registry.select(&["interp".into()])?, path)?,
         Some(Stage::Object) => write_object(&mut compiler, &registry.select_one(&options.targets)?, path)?,
@@ -43,6 +52,16 @@ pub fn compile(options: &Compile, model: &File, start_core: StartCore) -> Result
         steps.iter().for_each(|(step, time)| output::remark(&format!("{:9.1} ms  {step}\n", milliseconds(*time))));
     }
     Ok(())
+}
+
+fn explain(compiler: &mut Compiler, target: &Target, source_ops: impl Fn(&[Location]) -> Vec<SourceOp>) -> Result<()> {
+    let mut text = format!("target {}\n", target.name);
+    for Explanation { kernel, name, calls, origins, remarks } in compiler.explain(target)? {
+        let places = if calls == 1 { String::new() } else { format!(", in {calls} places") };
+        text += &format!("\nkernel {kernel} {name}{places}{}\n", sources(&source_ops(&origins)));
+        text.extend(remarks.iter().map(|remark| format!("  {}\n", output::plain(remark))));
+    }
+    output::print(&text)
 }
 
 fn write_object(compiler: &mut Compiler, target: &Target, path: &Path) -> Result<()> {

@@ -9,6 +9,7 @@ mod doctor;
 mod inspect;
 mod profile;
 mod run;
+mod source_ops;
 mod targets;
 
 use davit_compiler::File;
