@@ -299,6 +299,8 @@ def test_compiling_can_be_interrupted(tmp_path):
     (tmp_path / "long.onnx").write_bytes(model(steps, {"x0": np.ones((9, 1), np.float32)}, weights))
     script = f"""
         import os, signal, threading, davit
+        # A shell's background jobs inherit SIGINT as ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             davit.compile({str(tmp_path / "long.onnx")!r})
