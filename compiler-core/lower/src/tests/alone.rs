@@ -3,6 +3,8 @@
 use davit_ir::machine::{Gpu, Machine, MatrixUnit};
 use expect_test::{Expect, expect};
 
+use super::operands::{DEPTHWISE, LOOPED};
+use super::passes::{BORDERED, DONATED};
 use super::{lowered_by, parse, passes};
 use crate::pipeline::form;
 
@@ -120,16 +122,10 @@ fn epilogue() {
 
 #[test]
 fn embed() {
-    let source = r#"func "f"(%x "x": 4xf32) -> ("y": 6xf32, "z": 4xf32) {
-        %a = abs %x : 4xf32
-        %zero = splat 0.0 : f32
-        %y = pad %a, %zero [2:0:0] : 6xf32
-        %z = neg %a : 4xf32
-        return %y, %z }"#;
     check(
         &["embed"],
         &[],
-        source,
+        BORDERED,
         &["load", "] = "],
         expect![[r#"
         %0 = load b0[i0]
@@ -222,14 +218,10 @@ fn split() {
 
 #[test]
 fn arrange() {
-    let source = r#"func "f"(%x "x": 12x24xf32) -> ("y": 10x24xf32) {
-        %w = constant @0 : 24x3xf32
-        %y = contract %x, %w [i0 + i2, i1] [i1, i2] depth [3] : 10x24xf32
-        return %y }"#;
     check(
         &["arrange"],
         &["24x3xf32"],
-        source,
+        DEPTHWISE,
         &["load", "map"],
         expect![[r#"
         %0 = load b1[24*i0 + i1 + 24*i2]
@@ -265,36 +257,38 @@ fn pack() {
 
 #[test]
 fn hoist() {
-    let source = r#"func "f"(%x "x": 4x20xi32, %w "w": 20x20xi32) -> ("y": 4x20xi32) {
-        %zero = splat 0 : i32
-        %n, %y = while %zero, %x : i32, 4x20xi32
-        block(%i: i32, %h: 4x20xi32) {
-          %limit = splat 3 : i32
-          %more = lt %i, %limit : bool
-          return %more
-        }
-        block(%j: i32, %g: 4x20xi32) {
-          %one = splat 1 : i32
-          %next = add %j, %one : i32
-          %a = abs %w : 20x20xi32
-          %p = contract %a, %g [i1, i2] [i0, i2] depth [20] : 4x20xi32
-          return %next, %p
-        }
-        return %y }"#;
     check(
         &["pack", "hoist"],
         &[],
-        source,
-        &["while", "abs", "contract"],
+        LOOPED,
+        &["while", "20, 20]", "contract"],
         expect![[r#"
-        while b4 ^3 {
-        %1 = abs %0
-        s4: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by %0 {
+            s0: map [] {
+            s1: map [4, 20] {
+            s2: map [] {
+            while b4 ^3 {
+            s9: map [1, 1, 20, 12] {
+            s10: map [20, 20] {
+            s3: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by panels 16 b9[0] {
+            s4: map [] {
+            s5: map [4, 20] {
+            s6: map [] {
+            s7: map [4, 20] {
+            s8: map [4, 20] {
 
-        %1 = abs %0
-        while b4 ^3 {
-        s4: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by %0 {
-    "#]],
+            s0: map [] {
+            s1: map [4, 20] {
+            s9: map [1, 1, 20, 12] {
+            s10: map [20, 20] {
+            s2: map [] {
+            while b4 ^3 {
+            s3: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by panels 16 b9[0] {
+            s4: map [] {
+            s5: map [4, 20] {
+            s6: map [] {
+            s7: map [4, 20] {
+            s8: map [4, 20] {
+        "#]],
     );
 }
 
@@ -321,14 +315,10 @@ fn share() {
 
 #[test]
 fn coalesce() {
-    let source = r#"func "f"(%x "x": 9x4xf32, %u "u": 4xf32, %i "i": i32) -> ("y": 9x4xf32 aliases %x) {
-        %at = view %i [] : 4xi32
-        %y = scatter %x, %u, %at [v0{0..8}, i0] (f32, f32) { $1 } : 9x4xf32
-        return %y }"#;
     check(
         &["coalesce"],
         &[],
-        source,
+        DONATED,
         &["map", "scatter", "] = ", "put"],
         expect![[r#"
         buffer b0: 9x4xf32 input 0 in ^1 fixed

@@ -6,15 +6,16 @@ use expect_test::expect;
 
 use super::{STEPS, check, check_flow, lowered};
 
-#[test]
-fn arrange_puts_the_channels_of_depthwise_filters_innermost() {
-    let source = r#"func "f"(%x "x": 12x24xf32) -> ("y": 10x24xf32) {
+pub const DEPTHWISE: &str = r#"func "f"(%x "x": 12x24xf32) -> ("y": 10x24xf32) {
         %w = constant @0 : 24x3xf32
         %y = contract %x, %w [i0 + i2, i1] [i1, i2] depth [3] : 10x24xf32
         return %y }"#;
+
+#[test]
+fn arrange_puts_the_channels_of_depthwise_filters_innermost() {
     check(
         &["24x3xf32"],
-        source,
+        DEPTHWISE,
         &["dispatch", "load"],
         expect![[r#"
         dispatch @0(b0: 72xf32, b1: 72xf32) grid [3, 24] {
@@ -85,9 +86,7 @@ fn narrow_keeps_codes_of_four_bits_and_shares_them_between_shapes() {
     );
 }
 
-#[test]
-fn hoist_packs_the_weights_of_a_loop_before_it() {
-    let source = r#"func "f"(%x "x": 4x20xi32, %w "w": 20x20xi32) -> ("y": 4x20xi32) {
+pub const LOOPED: &str = r#"func "f"(%x "x": 4x20xi32, %w "w": 20x20xi32) -> ("y": 4x20xi32) {
         %zero = splat 0 : i32
         %n, %y = while %zero, %x : i32, 4x20xi32
         block(%i: i32, %h: 4x20xi32) {
@@ -102,9 +101,12 @@ fn hoist_packs_the_weights_of_a_loop_before_it() {
           return %next, %p
         }
         return %y }"#;
+
+#[test]
+fn hoist_packs_the_weights_of_a_loop_before_it() {
     check(
         &[],
-        source,
+        LOOPED,
         &[STEPS, &["contract"]].concat(),
         expect![[r#"
             while b1

@@ -124,17 +124,18 @@ fn epilogue_leaves_a_slice_alone() {
     );
 }
 
-#[test]
-fn embed_puts_a_shared_value_inside_its_border() {
-    let source = r#"func "f"(%x "x": 4xf32) -> ("y": 6xf32, "z": 4xf32) {
+pub const BORDERED: &str = r#"func "f"(%x "x": 4xf32) -> ("y": 6xf32, "z": 4xf32) {
         %a = abs %x : 4xf32
         %zero = splat 0.0 : f32
         %y = pad %a, %zero [2:0:0] : 6xf32
         %z = neg %a : 4xf32
         return %y, %z }"#;
+
+#[test]
+fn embed_puts_a_shared_value_inside_its_border() {
     check(
         &[],
-        source,
+        BORDERED,
         &[],
         expect![[r#"
         dispatch @0(b0: 4xf32, b1: 6xf32, b2: 4xf32) grid [] {
@@ -300,15 +301,16 @@ fn share_packs_weights_once_for_two_entry_points() {
     );
 }
 
-#[test]
-fn coalesce_updates_a_donated_input_in_place() {
-    let source = r#"func "f"(%x "x": 9x4xf32, %u "u": 4xf32, %i "i": i32) -> ("y": 9x4xf32 aliases %x) {
+pub const DONATED: &str = r#"func "f"(%x "x": 9x4xf32, %u "u": 4xf32, %i "i": i32) -> ("y": 9x4xf32 aliases %x) {
         %at = view %i [] : 4xi32
         %y = scatter %x, %u, %at [v0{0..8}, i0] (f32, f32) { $1 } : 9x4xf32
         return %y }"#;
+
+#[test]
+fn coalesce_updates_a_donated_input_in_place() {
     check(
         &[],
-        source,
+        DONATED,
         &["call", "copy", "put"],
         expect![[r#"
             buffer #0: 36xf32 input 0
