@@ -1,4 +1,4 @@
-"""An `If` on data, one of whose branches does not fit its inputs."""
+"""An `If` on data, whose branches do not fit its inputs alike."""
 
 import numpy as np
 import pytest
@@ -26,6 +26,17 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(tmp_path, target, 
     assert done.returncode == 1
     assert "which does not fit: the Reshape node that makes `r`" in done.stderr
     assert "must not exceed" not in done.stderr
+
+
+@pytest.mark.parametrize("target", ["cpu", "interp"])
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_branch_may_give_an_empty_constant_beside_a_fixed_shape(tmp_path, target, taken):
+    """A merged decoder gives one in place of a cache that has not changed."""
+    inputs = {"x": X[None], "c": np.array(taken)}
+    nothing = graph({}, [node("Identity", "nothing", "e")], "e")
+    file = model([choice(nothing, FITS)], inputs, {"nothing": np.zeros((0, 1, 3), np.float32)})
+    (tmp_path / "model").write_bytes(file)
+    assert_close(run_file(tmp_path, "model", inputs, "--target", target)[0], onnx_runtime(file, inputs)[0])
 
 
 def test_a_branch_that_fits_with_another_rank_is_kept(tmp_path):

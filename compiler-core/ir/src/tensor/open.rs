@@ -7,6 +7,7 @@
 
 use super::{Builder, Node, Op, Relation, Requirement, Value};
 use crate::index::{Atom, Index, Name, axes};
+use crate::scalar::Scalar;
 use crate::size::{Factor, Symbol};
 use crate::types::volume;
 use crate::{DType, Diagnostic, Extent, Result, Size, TensorType, ensure};
@@ -120,6 +121,10 @@ impl Builder {
         }
         ensure!(own.len() == shape.len(), "{what}: {} must have {} axes", self.ty(x), shape.len());
         own.iter().zip(shape).try_for_each(|(own, extent)| self.require_equal(own, extent, what))?;
+        // What is always empty has no element for a view to name.
+        if own.contains(&Size::ZERO) {
+            return self.splat(Scalar::zero(self.dtype(x)), shape);
+        }
         // An axis that is only required to be empty or single is read as the op's own space has it.
         self.view(x, axes(shape), shape)
     }
