@@ -42,7 +42,7 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, [outer, inner]: &[Steps; 
     b.repeat(&outer.count, |b, i| {
         b.repeat(&inner.count, |b, j| {
             let (step, along) = (i.clone() * inner.count.range().1 + j.clone(), i * outer.stride + j * inner.stride);
-            let widened = |&column: &i64| {
+            let widened = |b: &mut Builder, column: i64| {
                 let width = tile.panel_stride as i64;
                 let place = (step.clone() + panel_steps * (column / width)) * width + column % width;
                 let stored = load(b, tile.panel, place, lanes);
@@ -52,11 +52,14 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, [outer, inner]: &[Steps; 
                 let halves = b.relane(stored, if narrow == DType::I16 { DType::I8 } else { DType::I16 });
                 b.apply(ScalarOp::Convert(DType::I16), &[halves])
             };
-            let panel: Vec<Value> = columns.iter().map(widened).collect();
+            // A vector is loaded just before its first use. Engines keep that order, and one row's sums leave no
+            // registers for a whole step of the panel.
+            let mut panel = vec![None; columns.len()];
             for (&row, sums) in tile.rows.iter().zip(sums.chunks(columns.len())) {
                 let element = load(b, row, along.clone(), 1);
                 let element = b.splat(element, lanes);
-                for (&sum, &vector) in sums.iter().zip(&panel) {
+                for ((&sum, &column), loaded) in sums.iter().zip(&columns).zip(&mut panel) {
+                    let vector = *loaded.get_or_insert_with(|| widened(b, column));
                     let so_far = b.read(sum);
                     let next = multiply_add(b, element, vector, so_far, pairs);
                     b.assign(sum, next);
