@@ -263,31 +263,13 @@ fn hoist() {
         LOOPED,
         &["while", "20, 20]", "contract"],
         expect![[r#"
-            s0: map [] {
-            s1: map [4, 20] {
-            s2: map [] {
             while b4 ^3 {
-            s9: map [1, 1, 20, 12] {
             s10: map [20, 20] {
             s3: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by panels 16 b9[0] {
-            s4: map [] {
-            s5: map [4, 20] {
-            s6: map [] {
-            s7: map [4, 20] {
-            s8: map [4, 20] {
 
-            s0: map [] {
-            s1: map [4, 20] {
-            s9: map [1, 1, 20, 12] {
             s10: map [20, 20] {
-            s2: map [] {
             while b4 ^3 {
             s3: contract [4, 20] depth [20] i32 b3[20*i0 + i2] by panels 16 b9[0] {
-            s4: map [] {
-            s5: map [4, 20] {
-            s6: map [] {
-            s7: map [4, 20] {
-            s8: map [4, 20] {
         "#]],
     );
 }
