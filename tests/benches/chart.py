@@ -14,7 +14,7 @@ COLOURS = ("#9ec5e8", "#1f6fb2")
 
 
 def read_tables() -> dict[str, dict[str, list[float]]]:
-    """For each section whose table has ratios, those of each case: for two threads last."""
+    """For each section whose table has ratios, those of each case: for one thread, and then for two."""
     tables = {}
     for section in (DOCS / "performance.md").read_text().split("\n## ")[1:]:
         lines = section.splitlines()
@@ -42,8 +42,7 @@ def panel(left: int, title: str, cases: list[str], ratios: dict[str, list[float]
         parts.append(f'<path d="M{place(tick):.1f} {TOP - 4}v{ROW * len(cases)}" stroke="#ccc"/>')
         parts.append(text(place(tick), TOP - 10, f"{tick}x", "middle"))
     for row, case in enumerate(cases):
-        own = ratios.get(case, [])
-        for number, ratio in enumerate(own, len(COLOURS) - len(own)):
+        for number, ratio in enumerate(ratios.get(case, [])):
             start, end = sorted([place(1), place(ratio)])
             parts.append(bar(start, TOP + ROW * row + 8 * number, end - start, COLOURS[number]))
     return parts
