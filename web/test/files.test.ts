@@ -10,7 +10,7 @@ import type { Input, Progress, Tensor } from "davit";
 
 import { LAYERS, SIZE, SUMS, layers, matrix, ones, product, weights } from "./models.ts";
 import * as onnx from "./onnx.ts";
-import { PACKAGE, davit, fill, refusal, scratch, serve } from "./support.ts";
+import { PACKAGE, davit, fill, launchChromium, refusal, scratch, serve } from "./support.ts";
 
 const worker = (await import(pathToFileURL(join(PACKAGE, "worker.js")).href)) as typeof import("davit/worker");
 const bytes = (data: Float32Array) => new Uint8Array(data.buffer);
@@ -110,6 +110,25 @@ for (const [where, { compile, load }] of Object.entries({ "the caller's thread":
     assert.match((await refusal(compile(SUMS, { compiler: large }))).message, /^cannot load compiler\.wasm/);
   });
 }
+
+test("in Chromium, a blob is read to its end though garbage is collected all the while", async (t) => {
+  const [url, browser] = await Promise.all([serve(PACKAGE), launchChromium(["--js-flags=--expose-gc"])]);
+  t.after(() => browser.close());
+  const page = await browser.newPage();
+  await page.goto(`${url}package.json`);
+  const loaded = await page.evaluate(async (entry) => {
+    const { load } = (await import(entry)) as typeof import("davit");
+    setInterval(() => globalThis.gc?.());
+    const counts = [0, 0, 0];
+    for (const n of counts.keys()) {
+      // It is no module, which shows only when all of it has been read. A read that is lost never settles.
+      const read = load(new Blob([new Uint8Array(3e6)]), { onProgress: ({ loaded }) => (counts[n] = loaded) });
+      await Promise.race([read.catch(() => undefined), new Promise((resolve) => setTimeout(resolve, 30_000))]);
+    }
+    return counts;
+  }, `${url}index.js`);
+  assert.deepEqual(loaded, [3e6, 3e6, 3e6]);
+});
 
 test("a streamed file is given back as its weights are placed, and so only a `Program` saves it", async (t) => {
   const freed = t.mock.method(ArrayBuffer.prototype as unknown as { resize(): void }, "resize");

@@ -25,6 +25,9 @@ export interface ReadOptions {
 
 const UNREACHABLE = "check the address, and that a server of another origin allows this page by CORS";
 
+/** Chromium collects a blob's stream that only its own pending read refers to, and the read then never ends. */
+const inUse = new Set<ReadableStreamGenericReader>();
+
 /** Where a file is, if it is given by its address. */
 export function addressOf(file: unknown): URL | undefined {
   if (typeof file !== "string") return file instanceof URL ? file : undefined;
@@ -91,6 +94,7 @@ export async function read(file: Loadable, what: string, options: ReadOptions = 
   const { reader, next } = await Promise.resolve(stream).then(readerOf).catch(failing);
   const cancel = () => void reader.cancel().catch(() => undefined);
   signal?.addEventListener("abort", cancel);
+  inUse.add(reader);
   try {
     for (let bytes: Uint8Array | undefined; ;) {
       checkLength(what, Math.max(total ?? 0, store.length));
@@ -107,6 +111,7 @@ export async function read(file: Loadable, what: string, options: ReadOptions = 
     store.close();
     throw error;
   } finally {
+    inUse.delete(reader);
     signal?.removeEventListener("abort", cancel);
   }
 }
