@@ -136,7 +136,7 @@ fn join(graph: &mut Graph, machine: &Machine, members: &mut Vec<StageId>, id: St
 /// What a stage adds to a group that one thread runs. An open one may be far larger than is typical, unless it only
 /// fills a border, which stays slight beside what it surrounds.
 fn serial_points(stage: &Stage) -> u64 {
-    match stage.points() {
+    match stage.points() * stage.stores.len() {
         points if !points.is_open() => points.typical(),
         points if stage.loads().next().is_none() => points.typical() / 8,
         points => points.typical().saturating_mul(16),

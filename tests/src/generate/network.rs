@@ -1,7 +1,7 @@
 //! Random convolutional networks, whose layers the other steps would seldom hit upon.
 
 use davit_ir::index::axes;
-use davit_ir::scalar::Scalar;
+use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::tensor::{Padding, Value};
 use davit_ir::{DType, Result, TensorType, sizes};
 
@@ -57,7 +57,11 @@ impl Generator {
 
         let ty = TensorType::new(if dtype == DType::I8 { DType::I32 } else { dtype }, &shape);
         let sums = self.b.contract([(padded, lhs), (weights, rhs)], &sizes![window, window, depth], ty)?;
-        let merged = self.b.reshape(sums, &[shape[0], shape[1], shape[2], shape[3] * filters])?;
+        let mut merged = self.b.reshape(sums, &[shape[0], shape[1], shape[2], shape[3] * filters])?;
+        // Winograd's larger patch has factors that are no binary fractions, so its sums are only near whole numbers.
+        if (dtype, window, stride) == (DType::F32, 3, 1) && depth.min(filters) >= 32 {
+            merged = self.b.apply(ScalarOp::RoundEven, &[merged])?;
+        }
         let small = self.tamed(merged)?;
         self.b.convert(small, dtype)
     }

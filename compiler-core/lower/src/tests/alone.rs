@@ -185,14 +185,14 @@ fn winograd() {
         source,
         &["contract", "map"],
         expect![[r#"
-        s0: contract [128, 32] depth [3, 3, 32] f32 b1[576*i2 + 32*i3 + i4 + 576*(i0/16) + 32*(i0%16)] by %0 {
-        s1: map [8, 16, 32] {
+            s0: contract [128, 32] depth [3, 3, 32] f32 b1[576*i2 + 32*i3 + i4 + 576*(i0/16) + 32*(i0%16)] by %0 {
+            s1: map [8, 16, 32] {
 
-        s2: map [32, 32] {
-        s3: contract [16, 32, 32] depth [32] f32 b4[1024*i0 + 32*i1 + i3] by %46 {
-        s0: map [32, 32] {
-        s1: map [8, 16, 32] {
-    "#]],
+            s2: map [32, 32] {
+            s3: contract [16, 32, 32] depth [32] f32 b4[1024*i0 + 32*i1 + i3] by %66 {
+            s0: map [32, 32] {
+            s1: map [8, 16, 32] {
+        "#]],
     );
 }
 

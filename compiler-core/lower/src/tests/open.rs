@@ -49,14 +49,13 @@ fn a_picture_of_any_size_takes_winograd() {
         %y = contract %padded, %filters [i0 + i3, i1 + i4, i5] [i3, i4, i5, i2] depth [3, 3, 32] : {h}x{w}x32xf32
         return %y
     }"#;
-    check(
-        &["3x3x32x32xf32"],
-        &(sizes(&[(0, "h"), (1, "w")]) + source),
+    check_flow(
+        &lowered_within(1e-3, &["3x3x32x32xf32"], &(sizes(&[(0, "h"), (1, "w")]) + source)),
         &["contract", "state"],
         expect![[r#"
-        buffer #1: 16384xf32 state
-        contract [16, g0, 32] depth [32] f32 l0[32*i0 + i3] by panels 16 b1[1024*i0] {
-    "#]],
+            buffer #1: 36864xf32 state
+            contract [36, g0, 32] depth [32] f32 l0[32*i0 + i3] by panels 16 b1[1024*i0] {
+        "#]],
     );
 }
 

@@ -4,7 +4,7 @@ use davit_ir::machine::Machine;
 use davit_ir::tensor;
 use expect_test::{Expect, expect};
 
-use super::{STEPS, check, lowered};
+use super::{STEPS, check, lowered, lowered_within};
 use crate::lower;
 
 #[test]
@@ -213,8 +213,9 @@ fn winograd_takes_only_a_window_that_slides_by_one() {
 }
 
 #[test]
-fn winograd_steps_back_at_an_odd_edge_unless_the_image_is_small() {
-    let products = |images: u64, height: u64, width: u64| {
+fn winograd_chooses_its_patch_and_steps_back_at_an_edge() {
+    // How many matrix products there are. The larger patch's transforms round, by a millionth of these sums' range.
+    let products = |images: u64, height: u64, width: u64, tolerance: f64| {
         let (x, y) =
             (format!("{images}x{}x{}x32xf32", height + 2, width + 2), format!("{images}x{height}x{width}x32xf32"));
         let source = format!(
@@ -224,10 +225,17 @@ fn winograd_steps_back_at_an_odd_edge_unless_the_image_is_small() {
             %y = add %p, %r : {y}
             return %y }}"#
         );
-        lowered(&["3x3x32x32xf32"], &source).flow.to_string().contains("depth [32]")
+        let flow = lowered_within(tolerance, &["3x3x32x32xf32"], &source).flow;
+        let mut stages = flow.dispatches.iter().flat_map(|dispatch| &dispatch.stages);
+        stages.find(|stage| stage.depth == [32]).map(|stage| stage.extents[0].typical())
     };
-    assert!(products(1, 13, 11) && products(2, 7, 10) && products(1, 8, 17));
-    assert!(!products(15, 3, 3));
+    for (images, height, width) in [(1, 13, 11), (2, 7, 10), (1, 8, 17), (1, 2, 260), (6, 9, 10)] {
+        assert_eq!(products(images, height, width, 0.0), Some(16), "{images}x{height}x{width}");
+    }
+    for (images, height, width) in [(1, 16, 32), (1, 21, 26), (2, 12, 23)] {
+        assert_eq!(products(images, height, width, 1e-3), Some(36), "{images}x{height}x{width}");
+    }
+    assert_eq!(products(15, 3, 3, 0.0), None);
 }
 
 #[test]
@@ -270,7 +278,7 @@ fn pack_keeps_weights_narrow_and_pairs_bytes() {
         expect![[r#"
             buffer #1: 96xi16 state
             buffer #3: 192xbf16 state
-            contract [g0, g1] depth [3] i32 pairs b0[6*i0 + i2] by panels 16 b1[0] {
+            contract [g0, g1] depth [3] i32 pairs b0[3*i0 + i2] by panels 16 b1[0] {
             contract [g0, g1] depth [6] f32 b0[6*i0 + i2] by panels 16 b1[0] {
         "#]],
     );
