@@ -9,11 +9,13 @@ const X86: &str = "--target=x86_64-unknown-unknown-elf";
 const ARM: &str = "--target=aarch64-unknown-unknown-elf";
 
 /// Each variant's name, source and target.
-const VARIANTS: [(&str, &str, &[&str]); 7] = [
+const VARIANTS: [(&str, &str, &[&str]); 9] = [
     ("avx2", "avx", &[X86, "-mavx2", "-mfma", "-mf16c"]),
     ("avx512", "avx", &[X86, "-mavx512bw"]),
     ("avxvnni", "vnni", &[X86, "-mavxvnni"]),
     ("avx512vnni", "vnni", &[X86, "-mavx512vnni"]),
+    ("avx512bf16", "bf16", &[X86, "-mavx512bf16"]),
+    ("amx", "amx", &[X86, "-mavx512vnni", "-mavx512bf16", "-mamx-int8", "-mamx-bf16"]),
     ("neon", "neon", &[ARM]),
     ("dotprod", "dotprod", &[ARM, "-march=armv8-a+dotprod"]),
     ("i8mm", "i8mm", &[ARM, "-march=armv8-a+i8mm"]),

@@ -1,5 +1,7 @@
 // The widest vectors that an x86 variant is built for.
 
+#pragma once
+
 #include <immintrin.h>
 
 #ifdef __AVX512F__

@@ -16,6 +16,7 @@ typedef int32_t quad __attribute__((may_alias));
 
 #define INLINED __attribute__((always_inline))
 
+// The tiles of bytes and of pairs take 16 rows with AMX.
 enum { MAX_ROWS = 12, MAX_VECTORS = 4 };
 
 // Unrolled here, to its limit, with a test around each turn. Once inlined with a constant count, the tests fold away.
@@ -40,6 +41,8 @@ TILE(davit_tile_bf16, float, float, uint16_t);
 // Each step sums four products, exactly but for the wrapping of the sums. The bytes of A are signed, or else unsigned.
 TILE(davit_tile_i8, int32_t, quad, quad);
 TILE(davit_tile_u8, int32_t, quad, quad);
+// Each element of both sides holds two bf16. Only machines with an instruction for them have this one.
+TILE(davit_tile_pairs, float, float, quad);
 
 typedef struct {
   index rows, columns, depth, lanes;

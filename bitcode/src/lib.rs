@@ -13,7 +13,7 @@ macro_rules! units {
     };
 }
 
-static VARIANTS: [Unit; 7] = units!("avx2" "avx512" "avxvnni" "avx512vnni" "neon" "dotprod" "i8mm");
+static VARIANTS: [Unit; 9] = units!("avx2" "avx512" "avxvnni" "avx512vnni" "avx512bf16" "amx" "neon" "dotprod" "i8mm");
 static PORTABLE_32: [Unit; 4] = units!("portable32" "matrices32" "elementwise32" "support32");
 static PORTABLE_64: [Unit; 4] = units!("portable64" "matrices64" "elementwise64" "support64");
 

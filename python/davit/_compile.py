@@ -42,6 +42,7 @@ class _Request:
     entries: list[str]
     shapes: list[tuple[str, list[int]]]
     check_indices: bool
+    bf16_products: bool
     dims: list[tuple[str, list[int]]] = field(default_factory=list)
     bounds: list[tuple[str, int, int]] = field(default_factory=list)
     weight_files: list[str | bytes] = field(default_factory=list)
@@ -60,6 +61,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     entry: str | Sequence[str] = (),
     check_indices: bool = False,
+    bf16_products: bool = False,
 ) -> Model:
     """Compiles an ONNX or StableHLO model, or finds its code in the cache.
 
@@ -73,6 +75,7 @@ def compile(
         shapes: The whole shapes of inputs, by name.
         entry: The functions of a StableHLO module. The result calls the first, and `Model.entry` gives the others.
         check_indices: Whether an index of an ONNX model that is out of range is an error, or takes the nearest element.
+        bf16_products: Whether a CPU that multiplies bf16 rounds both sides of f32 products by weights to it.
     """
     if isinstance(source, str) and "{" in source and not os.path.exists(source):
         source = source.encode()
@@ -82,6 +85,7 @@ def compile(
         entries=_listed(entry),
         shapes=[(name, _extents(name, shape)) for name, shape in (shapes or {}).items()],
         check_indices=check_indices,
+        bf16_products=bf16_products,
     )
     if not request.targets:
         raise InvalidError("`target` must name at least one")

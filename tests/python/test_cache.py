@@ -38,7 +38,7 @@ def test_code_is_found_by_content_and_holds_no_weights(cache, tmp_path, monkeypa
 
 def test_other_content_options_and_targets_get_other_code(cache):
     davit.compile(layer())
-    for options in [{"dims": {"rows": 2}}, {"target": "wasm-simd"}, {"check_indices": True}]:
+    for options in [{"dims": {"rows": 2}}, {"target": "wasm-simd"}, {"check_indices": True}, {"bf16_products": True}]:
         before = entries(cache)
         assert_close(davit.compile(layer(), **options)(X)[0], X @ W + 1)
         assert len(entries(cache)) == len(before) + 1

@@ -67,6 +67,7 @@ fn cramped(machine: Machine) -> Machine {
 #[test]
 fn lowered_kernels_stay_in_bounds_and_agree() {
     let wide = Machine { vector_bytes: 64, vector_registers: 32, byte_products: true, ..Machine::AVX2 };
+    let wide = Machine { bf16_pairs: true, matrix_rows: 16, ..wide };
     let narrow = Machine {
         vector_bytes: 16,
         fma: false,

@@ -19,7 +19,7 @@ struct Architecture {
 struct Extension(&'static str, &'static str, &'static str);
 
 /// Only what kernels gain from, so that code for one machine runs on as many others as it can.
-const X86: [Extension; 23] = [
+const X86: [Extension; 25] = [
     Extension("sse2", "+sse2", ""),
     Extension("sse3", "+sse3", "sse2"),
     Extension("ssse3", "+ssse3", "sse3"),
@@ -43,6 +43,8 @@ const X86: [Extension; 23] = [
     Extension("avx512vbmi", "+avx512vbmi", "avx512bw"),
     Extension("avx512vnni", "+avx512vnni", "avx512bw avx512dq avx512vl"),
     Extension("avx512vpopcntdq", "+avx512vpopcntdq", "avx512f"),
+    Extension("avx512bf16", "+avx512bf16", "avx512vnni"),
+    Extension("amx", "+amx-tile,+amx-int8,+amx-bf16", "avx512bf16"),
 ];
 
 const ARCHITECTURES: [Architecture; 5] = [
@@ -101,7 +103,9 @@ impl Abilities {
     /// The bytes in a vector register, how many of those there are, and the variants of the microkernels for them.
     fn vectors(&self) -> (u64, u64, &'static [&'static str]) {
         match self.architecture.name {
-            "x86_64" if self.has("avx512bw avx512dq avx512vl") => (64, 32, &["avx512vnni", "avx512"]),
+            "x86_64" if self.has("avx512bw avx512dq avx512vl") => {
+                (64, 32, &["amx", "avx512bf16", "avx512vnni", "avx512"])
+            }
             "x86_64" if self.has("avx2 f16c fma") => (32, 16, &["avxvnni", "avx2"]),
             "aarch64" => (16, 32, &["i8mm", "dotprod", "neon"]),
             "riscv64" if self.has("v") => (16, 32, &[]),
@@ -131,6 +135,8 @@ impl Abilities {
             l2_bytes,
             byte_products: microkernels.len() > 1,
             byte_pairs: vector_bytes > 16,
+            bf16_pairs: self.has("avx512bf16"),
+            matrix_rows: if self.has("amx") { 16 } else { 0 },
             ..Machine::AVX2
         };
         let features: Vec<&str> = self.extensions.iter().map(|extension| extension.1).collect();
@@ -225,6 +231,7 @@ mod tests {
             ("cpu-x86_64-v1+avx2", 16, ""),
             ("cpu-x86_64-v1+avxvnni", 32, "avxvnni, avx2"),
             ("cpu-x86_64-v3+avx512vnni", 64, "avx512vnni, avx512"),
+            ("cpu-x86_64-v4+amx", 64, "amx, avx512bf16, avx512vnni, avx512"),
             ("cpu-x86_64-v4+avxvnni", 64, "avx512"),
         ] {
             let Backend::Llvm { machine, cpu } = target(name).unwrap().backend else { unreachable!() };

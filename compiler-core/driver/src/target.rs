@@ -52,6 +52,15 @@ impl Target {
     pub fn without_microkernels(mut self) -> Target {
         if let Backend::Llvm { machine, .. } = &mut self.backend {
             (machine.tile_routine, machine.byte_products, machine.byte_pairs) = (false, false, false);
+            (machine.bf16_pairs, machine.matrix_rows) = (false, 0);
+        }
+        self
+    }
+
+    /// The same target, which may round the factors of products by weights to bf16, if it multiplies those quicker.
+    pub fn with_bf16_products(mut self) -> Target {
+        if let Backend::Llvm { machine, .. } = &mut self.backend {
+            machine.rounds_factors = true;
         }
         self
     }

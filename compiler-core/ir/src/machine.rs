@@ -29,6 +29,11 @@ pub struct Machine {
     pub byte_products: bool,
     /// Whether an instruction sums two products of bytes in 16 bits.
     pub byte_pairs: bool,
+    /// Whether the tile routine sums two products of bf16 in a step, and whether f32 may be rounded for it.
+    pub bf16_pairs: bool,
+    pub rounds_factors: bool,
+    /// How many rows the routine takes on a matrix unit, for bytes and pairs of bf16, or 0 if there is none.
+    pub matrix_rows: u64,
     /// Chooses the GPU schedule, which has no use for vector sizes and caches.
     pub gpu: Option<Gpu>,
 }
@@ -48,6 +53,9 @@ impl Machine {
         tile_routine: true,
         byte_products: false,
         byte_pairs: true,
+        bf16_pairs: false,
+        rounds_factors: false,
+        matrix_rows: 0,
         gpu: None,
     };
 

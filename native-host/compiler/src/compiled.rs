@@ -103,8 +103,8 @@ fn ensure_unchanged(sources: &Sources, digests: &[Digest]) -> Result<()> {
 
 /// All that decides a target's code, other than the model: for ROCm, the device libraries that would be found too.
 fn target_key(options: &Options, target: &Target) -> Result<(Target, String, Option<Digest>)> {
-    let (Options { rocm, ukernels, .. }, tuned) = (options, options.rocm.tune(target.clone())?);
+    let (Options { rocm, ukernels, bf16_products, .. }, tuned) = (options, options.rocm.tune(target.clone())?);
     let libraries = rocm.options(&tuned).and_then(|chip| rocm.search()?.find(&chip).ok());
     let math = libraries.map(|libraries| digest(&File::open(&libraries.folder.join("ocml.bc"))?.bytes)).transpose()?;
-    Ok((tuned, format!("{ukernels:?} {rocm:?}"), math))
+    Ok((tuned, format!("{ukernels:?} {bf16_products} {rocm:?}"), math))
 }

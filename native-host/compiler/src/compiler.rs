@@ -44,6 +44,7 @@ pub struct Compiler {
     core: Box<dyn Core>,
     watch: Watch,
     microkernels: Microkernels,
+    bf16_products: bool,
     rocm: Rocm,
     /// The target whose kernels `vm` runs.
     schedule: Option<Target>,
@@ -100,6 +101,7 @@ impl Compiler {
             core,
             watch,
             microkernels: options.ukernels,
+            bf16_products: options.bf16_products,
             rocm: options.rocm.clone(),
             schedule,
             sources,
@@ -183,9 +185,10 @@ impl Compiler {
             let machine = self.tuned(other)?.machine().ok_or_else(no_schedule)?;
             return Ok(Target { backend: Backend::Vm { machine }, ..target.clone() });
         }
+        let target = if self.bf16_products { target.clone().with_bf16_products() } else { target.clone() };
         self.rocm.tune(match self.microkernels {
-            Microkernels::All => target.clone(),
-            Microkernels::None => target.clone().without_microkernels(),
+            Microkernels::All => target,
+            Microkernels::None => target.without_microkernels(),
         })
     }
 

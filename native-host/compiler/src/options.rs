@@ -32,6 +32,9 @@ pub struct Options {
     /// Fail a call in which an index of an ONNX model is out of range, rather than take the nearest element
     #[arg(long)]
     pub check_indices: bool,
+    /// On a CPU that multiplies bf16, round both sides of f32 products by weights to it. Sums stay f32
+    #[arg(long)]
+    pub bf16_products: bool,
     /// Whether native code uses the tuned microkernels
     #[arg(long, value_enum, default_value_t)]
     pub ukernels: Microkernels,

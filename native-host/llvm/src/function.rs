@@ -17,7 +17,7 @@ use crate::ops::{Built, Ops};
 use crate::word32;
 
 /// The most rows that the tile routine takes.
-const TILE_ROWS: u32 = 12;
+const TILE_ROWS: u32 = 16;
 
 /// Adds `davit_kernel_NUMBER` to the module.
 pub fn translate<'ctx>(
@@ -295,8 +295,7 @@ impl<'a, 'ctx> Translator<'a, 'ctx> {
             self.pointer(prefetch).into(),
             prefetch_stride,
         ];
-        let (Factors::Floats(dtype) | Factors::Bytes(dtype)) = factors;
-        let kind = if dtype == DType::U8 { "u8" } else { dtype.name() };
+        let kind = if factors == Factors::Bytes(DType::U8) { "u8" } else { factors.name() };
         ops.microkernel(&format!("davit_tile_{kind}"), None, &arguments).map(drop)
     }
 

@@ -16,7 +16,8 @@ pub fn machine(triple: &str, processor: &str, features: &str) -> Result<TargetMa
     static REGISTER: Once = Once::new();
     REGISTER.call_once(|| {
         let parts = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
-        Target::initialize_x86(&parts);
+        // The tile for AMX has a line of assembly.
+        Target::initialize_x86(&InitializationConfig { asm_parser: true, ..parts });
         Target::initialize_aarch64(&parts);
         Target::initialize_arm(&parts);
         Target::initialize_riscv(&parts);

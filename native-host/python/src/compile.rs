@@ -38,18 +38,20 @@ pub struct Request<'py> {
     /// Each has a name and an element type, and is contiguous.
     weight_arrays: Vec<(String, String, Bound<'py, PyAny>)>,
     check_indices: bool,
+    bf16_products: bool,
     cache_folder: Option<PathBuf>,
     cache_limit: u64,
 }
 
 #[pyfunction]
 pub fn compile(source: &Bound<PyAny>, request: Request) -> Result<Module> {
-    let Request { targets, threads, entries, shapes, check_indices, .. } = request;
+    let Request { targets, threads, entries, shapes, check_indices, bf16_products, .. } = request;
     let each = request.dims.into_iter().map(|(name, each)| (name, Extents::Each(each)));
     let between = request.bounds.into_iter().map(|(name, min, max)| (name, Extents::Between(min, max)));
     let (dims, weights) = (each.chain(between).collect(), request.weight_files);
     let arrays = request.weight_arrays.into_iter().map(weight).collect::<Result<_>>()?;
-    let options = Options { entries, dims, shapes, weights, arrays, check_indices, ..Options::default() };
+    let options =
+        Options { entries, dims, shapes, weights, arrays, check_indices, bf16_products, ..Options::default() };
     let cache = Cache { folder: request.cache_folder, limit_bytes: request.cache_limit, version: env!("DAVIT_BUILD") };
     interruptibly(source, move |file, watch| {
         let targets = davit_compiler::registry().select(&targets)?;

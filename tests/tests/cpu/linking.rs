@@ -9,7 +9,7 @@ use crate::programs::matmul;
 /// A product of two inputs of `dtype`, at a stage.
 fn emitted(dtype: &str, options: &str) -> String {
     let folder = Folder::with_build(Build::Native, &[]);
-    save(&folder, "model", &matmul([24, 40, 100], [dtype, dtype, if dtype == "i8" { "i32" } else { dtype }], false));
+    save(&folder, "model", &matmul([24, 64, 100], [dtype, dtype, if dtype == "i8" { "i32" } else { dtype }], false));
     folder.succeed(&format!("compile model.dvm {options}"))
 }
 
@@ -64,12 +64,43 @@ fn bytes_are_multiplied_by_the_instruction_that_a_target_has() {
         ("x86_64-v3", "vpmaddwd"),
         ("x86_64-v3+avxvnni", "vpdpbusd\t%ymm"),
         ("x86_64-v4+avx512vnni", "vpdpbusd\t%zmm"),
+        ("x86_64-v4+amx", "tdpbssd"),
         ("aarch64+dotprod", "sdot"),
         ("aarch64+i8mm", "smmla"),
     ] {
         let asm = emitted("i8", &format!("--target cpu-{target} --emit asm"));
         assert!(asm.contains(instruction), "{target} has no {instruction}");
         assert!(!asm.contains("vpmaddubsw") && !asm.contains("vpdpbusds"), "{target} saturates");
+    }
+}
+
+#[test]
+fn pairs_of_bf16_are_too() {
+    for (extension, instruction) in [("avx512bf16", "vdpbf16ps"), ("amx", "tdpbf16ps")] {
+        let asm = emitted("bf16", &format!("--target cpu-x86_64-v4+{extension} --emit asm"));
+        assert!(asm.contains(instruction), "{extension} has no {instruction}");
+    }
+}
+
+#[test]
+fn f32_is_rounded_to_bf16_only_if_that_is_asked_for_and_quicker() {
+    let model = "func.func @main(%x: tensor<3x2xf32>) -> tensor<3x16xf32> {
+      %0 = stablehlo.iota dim = 0 : tensor<2x16xf32>
+      %w = stablehlo.exponential %0 : tensor<2x16xf32>
+      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<3x2xf32>, tensor<2x16xf32>) -> tensor<3x16xf32>
+      return %y : tensor<3x16xf32>
+    }";
+    let folder = Folder::with_build(Build::Native, &[("model.mlir", model.as_bytes())]);
+    // In bf16, 257 is 256, and e is 2.71875.
+    for (options, sum) in [
+        ("v4+avx512bf16", "259.718"),
+        ("v4+avx512bf16 --bf16-products", "258.71"),
+        ("v4+amx --bf16-products", "258.71"),
+        ("v4 --bf16-products", "259.718"),
+    ] {
+        let input = "--input 3x2xf32=257,1,257,1,257,1";
+        let printed = folder.succeed(&format!("run model.mlir {input} --target vm --schedule cpu-x86_64-{options}"));
+        assert!(printed.contains(sum), "{options}: {printed}");
     }
 }
 

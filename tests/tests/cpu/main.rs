@@ -13,19 +13,24 @@ use davit_tests::Folder;
 use davit_tests::tools::{clang, output, source, target};
 
 /// A target, and the least processor that qemu has for it. With none, it runs on this machine, if that can run it.
+/// A model of AMX's instructions stands in where only those are missing.
 #[derive(Clone, Copy)]
 struct Board(&'static str, Option<&'static str>);
 
 impl Board {
     fn can_run(self) -> bool {
         let features = davit_runtime::host_features();
-        self.1.is_some() || target(self.0).requires.iter().all(|wanted| features.contains(&&wanted[..]))
+        let is_there = |wanted: &String| wanted == "amx" || features.contains(&&wanted[..]);
+        self.1.is_some() || target(self.0).requires.iter().all(is_there)
     }
 
     /// Links the files of a folder into a program with no library at all, and runs that on `input`.
     fn run(self, folder: &Folder, files: &[String], input: &[u8]) -> Vec<u8> {
         let mut link = clang(&target(self.0));
         link.current_dir(folder.path("")).args(["-nostdlib", "-static", "-fuse-ld=lld", "-o", "program"]);
+        if self.0.ends_with("+amx") && !davit_runtime::host_features().contains(&"amx") {
+            link.args(["-Wl,--wrap=run", "-fwrapv"]).arg(source("tests/c/amx_model.c"));
+        }
         output(link.args(files).arg(source("tests/c/start.c")));
         if !self.can_run() {
             return Vec::new();
@@ -46,6 +51,8 @@ macro_rules! on_every_board {
             x86_64_v3_vnni "cpu-x86_64-v3+avxvnni" None,
             x86_64_v4 "cpu-x86_64-v4" None,
             x86_64_v4_vnni "cpu-x86_64-v4+avx512vnni" None,
+            x86_64_v4_bf16 "cpu-x86_64-v4+avx512bf16" None,
+            x86_64_v4_amx "cpu-x86_64-v4+amx" None,
             aarch64 "cpu-aarch64" Some("qemu-aarch64 -cpu cortex-a53"),
             aarch64_dotprod "cpu-aarch64+dotprod" Some("qemu-aarch64 -cpu cortex-a76"),
             aarch64_i8mm "cpu-aarch64+i8mm" Some("qemu-aarch64 -cpu max"),

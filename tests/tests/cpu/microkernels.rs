@@ -45,6 +45,8 @@ fn check_with(board: Board, file: &str, options: &[&str]) {
     // Without instructions for bytes the schedule calls no routine for them, and so has no sizes of its own.
     let bytes = scheduled_tile(&target, ["i8", "i32"]);
     assert_eq!(bytes.is_some(), processor(&target).0.byte_products);
+    // The query is of the vector registers, so it says nothing of a matrix unit's rows.
+    let bytes = bytes.filter(|&[rows, ..]| rows != processor(&target).0.matrix_rows);
     let sizes = [floats, halves, bytes.unwrap_or([floats[0], floats[1], 4])];
     assert_eq!(printed, sizes.map(|[rows, columns, depth]| format!("{rows:02} {columns:02} {depth:02} \n")).concat());
 }

@@ -39,6 +39,9 @@ pub const fn machine(relaxed: bool) -> Machine {
         exact_max: false,
         byte_products: false,
         byte_pairs: relaxed,
+        bf16_pairs: false,
+        rounds_factors: false,
+        matrix_rows: 0,
         ..Machine::AVX2
     }
 }

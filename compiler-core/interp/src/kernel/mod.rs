@@ -356,6 +356,10 @@ fn multiply_add(factors: Factors, a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
         Factors::Floats(dtype) => {
             ScalarOp::MulAdd.eval(&[a, Scalar::from_bits(dtype, b.bits()).convert(DType::F32), sum])
         }
+        Factors::Pairs => [16, 0].into_iter().fold(sum, |sum, shift| {
+            let [a, b] = [a, b].map(|word| Scalar::from_bits(DType::BF16, word.bits() >> shift).convert(DType::F32));
+            ScalarOp::MulAdd.eval(&[a, b, sum])
+        }),
         Factors::Bytes(dtype) => {
             let byte =
                 |dtype, word: Scalar, number: u64| Scalar::from_bits(dtype, word.bits() >> (8 * number)).to_int();

@@ -51,7 +51,7 @@ pub struct Contraction {
     pub rhs: Panels,
     pub dtype: DType,
     /// How many integers each element of both sides holds, so that each step sums as many products: 1, 2 or 4.
-    /// They are signed, unless the left side's type is not.
+    /// They are signed, unless the left side's type is not. Elements of `F32` in 2 parts hold `BF16`.
     pub parts: u64,
 }
 

@@ -207,6 +207,17 @@ pub enum Factors {
     Floats(DType),
     /// Each element holds four bytes, and each step sums four products. The panel's are `I8`, and the rows' this type.
     Bytes(DType),
+    /// Each element holds two `BF16`, and each step sums two products.
+    Pairs,
+}
+
+impl Factors {
+    pub fn name(self) -> &'static str {
+        match self {
+            Factors::Floats(dtype) | Factors::Bytes(dtype) => dtype.name(),
+            Factors::Pairs => "pairs",
+        }
+    }
 }
 
 /// Copies `columns` 32-bit elements in a row, for each of the `steps`, into a panel. Zeros fill each step's `width`.

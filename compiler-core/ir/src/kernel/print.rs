@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Address, Array, Expr, Factors, Kernel, Memory, Pack, Statement, Tile, Type, Value};
+use super::{Address, Array, Expr, Kernel, Memory, Pack, Statement, Tile, Type, Value};
 use crate::text::list;
 
 impl Display for Kernel {
@@ -29,9 +29,7 @@ impl Kernel {
                 Statement::Store(address, value) => (format!("{address} = {value}"), None),
                 Statement::Prefetch(address) => (format!("prefetch {address}"), None),
                 Statement::Barrier => ("barrier".into(), None),
-                Statement::Tile(Factors::Floats(dtype) | Factors::Bytes(dtype), tile) => {
-                    (format!("tile.{dtype} {tile}"), None)
-                }
+                Statement::Tile(factors, tile) => (format!("tile.{} {tile}", factors.name()), None),
                 Statement::Pack(pack) => (pack.to_string(), None),
                 Statement::For { counter, count, body } => (format!("for {counter} < {count} {{"), Some(body)),
                 Statement::If { condition, body } => (format!("if {condition} {{"), Some(body)),

@@ -1,9 +1,9 @@
 //! Copies a contraction's left side, where the tile cannot read it well in place.
 
 use davit_ir::flow::{Access, Contraction, Expr, ExprId, Place, Stage, Store};
-use davit_ir::index::Index;
+use davit_ir::index::axes;
 use davit_ir::types::volume;
-use davit_ir::{Size, TensorType};
+use davit_ir::{Size, TensorType, sizes};
 
 use super::joined;
 use crate::graph::{Graph, INITIALIZER, StageId, Work, access, axis, buffer_of, in_order};
@@ -39,15 +39,25 @@ pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group:
     let ((min, max), (taken, apart)) = (lhs.index.range(), group.unwrap_or((1, Size::ZERO)));
     let reach = apart * (taken as i64 - 1);
     let (first, last) = (min.max(-reach.min(0)), max.min(limit - reach.max(0)));
-    let len = (last - first + 1).max(0);
+    let (mut extents, line) = (sizes![1, (last - first + 1).max(0)], apart * taken);
+    let mut index = lhs.index.clone() + -first;
+    // Where each line of memory is read only in its first part, the others need no words.
+    if taken > 1 && apart.range().0 > 0 && (extents[1] + reach).is_multiple_of(line) {
+        let dense = index.quotient(line) * apart + index.remainder(line);
+        let mut depth = graph.stage(id).extents.len()..graph.stage(id).space().len();
+        if index.remainder(line).is_within(apart) && depth.all(|number| dense.stride(axis(number)).is_some()) {
+            (extents, index) = ([(extents[1] + reach) / line, apart], dense);
+        }
+    }
     // Bytes that fill their parts have no room for a sign, so the word's type tells it.
     let dtype = if parts == 4 && graph.element(lhs.memory).is_unsigned() { dtype.unsigned() } else { dtype };
-    let buffer = graph.add_buffer(TensorType::new(dtype, &[len]), Place::Temporary, block);
-    let mut stage = Stage::map(&[len]);
-    let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), Index::axis(0, len) + (first + apart * part))));
+    let buffer = graph.add_buffer(TensorType::new(dtype, &extents), Place::Temporary, block);
+    let (mut stage, own) = (Stage::map(&extents), axes(&extents));
+    let start = own[0].clone() * line + own[1].clone() + first;
+    let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), start.clone() + apart * part)));
     let elements: Vec<ExprId> = (0..taken as i64).map(load).collect();
     let value = joined(&mut stage, &elements, dtype);
-    stage.stores.push(Store { to: access(buffer, Index::axis(0, len)), value });
+    stage.stores.push(Store { to: access(buffer, in_order(&extents)), value });
     graph.add_stage(Work { stage, block, origins: graph.stages[id].origins.clone() });
-    access(buffer, lhs.index.clone() + -first)
+    access(buffer, index)
 }

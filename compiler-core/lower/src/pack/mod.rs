@@ -8,7 +8,8 @@
 //!
 //! Weights are packed once, by the initializer, into panels in reading order. Narrow weights stay narrow. The left
 //! side is read in place, so it is only copied to convert or transpose it. Bytes are multiplied in
-//! pairs of 16-bit integers, which is exact and takes half the instructions, or in fours where the machine can.
+//! pairs of 16-bit integers, which is exact and takes half the instructions, or in fours where the machine can. So are
+//! pairs of bf16.
 //!
 //! Weights that are inputs are packed by each tile, unless a loop would pack the same ones in every turn.
 //!
@@ -55,11 +56,19 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     }
     let lhs_dtype = graph.element(contraction.lhs.memory);
     let is_byte = |dtype: DType| matches!(dtype, DType::I8 | DType::U8);
-    // How many bytes a step could take. Three, as of a picture's colours, leave a part of each word spare.
-    let choices: &[u64] = if machine.byte_products && dtype == DType::I8 { &[4, 3, 2] } else { &[2] };
+    // Products of several matrices include Winograd's, whose transforms would magnify the rounding.
+    let rounds = machine.rounds_factors && early && rank == 2 && lhs_dtype.is_float() && dtype.is_float();
+    // A few rows stream their weights, and gain nothing from fewer multiplies.
+    let is_brain = [dtype, lhs_dtype] == [DType::BF16; 2] && !stage.extents[rank - 2].is_at_most(narrow::VECTOR_ROWS);
+    // How many factors a step could take. Three, as of a picture's colours, leave a part of each word spare.
+    let choices: &[u64] = match contraction.dtype {
+        DType::F32 if machine.bf16_pairs && !compressed && (rounds || is_brain) => &[2],
+        DType::I32 if machine.byte_products && dtype == DType::I8 && is_byte(lhs_dtype) => &[4, 3, 2],
+        DType::I32 if is_byte(dtype) && is_byte(lhs_dtype) => &[2],
+        _ => &[],
+    };
     let divided =
         choices.iter().find_map(|&taken| Some((stage.depth.iter().position(|n| n.is_multiple_of(taken))?, taken)));
-    let divided = divided.filter(|_| contraction.dtype == DType::I32 && is_byte(dtype) && is_byte(lhs_dtype));
     if machine.gpu.is_some() {
         // A GPU converts both sides on their way to workgroup memory, or multiplies them as they are.
         if lhs_dtype != contraction.dtype && lhs_dtype.bytes() >= contraction.dtype.bytes() {
@@ -70,19 +79,19 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
         stage.depth[number] /= taken;
         let (share, parts) = (stage.depth[number], taken.next_power_of_two());
         let apart = share * contraction.lhs.index.stride(axis(rank + number)).expect("the left side is linear");
-        let (whole, mut point, mut integers) = (stage.clone(), axes(&stage.space()), vec![rhs]);
+        let (whole, mut point, mut factors) = (stage.clone(), axes(&stage.space()), vec![rhs]);
         stage.reindex(&point);
         contraction.lhs.index = contraction.lhs.index.at(&point);
         for _ in 1..taken {
             point[rank + number] = point[rank + number].clone() + share;
             let mut partner = whole.clone();
             partner.reindex(&point);
-            integers.push(stage.append(partner.exprs, None)[rhs.index()]);
+            factors.push(stage.append(partner.exprs, None)[rhs.index()]);
         }
         // Whatever lies in the left side's spare part is multiplied by this.
-        integers.resize_with(parts as usize, || stage.push(Expr::Constant(Scalar::zero(dtype))));
-        let word = if early && dtype == DType::I8 && parts == 2 { DType::I16 } else { DType::I32 };
-        (rhs, dtype, contraction.parts) = (joined(&mut stage, &integers, word), word, parts);
+        factors.resize_with(parts as usize, || stage.push(Expr::Constant(Scalar::zero(dtype))));
+        let word = if early && dtype == DType::I8 && parts == 2 { DType::I16 } else { contraction.dtype };
+        (rhs, dtype, contraction.parts) = (joined(&mut stage, &factors, word), word, parts);
         contraction.lhs = lhs::convert(graph, id, &contraction, Some((taken, apart)));
     } else {
         if dtype.bytes() >= contraction.dtype.bytes() || dtype == DType::Bool || !early {
@@ -129,10 +138,18 @@ fn converted(stage: &mut Stage, value: ExprId, from: DType, to: DType) -> ExprId
     if from == to { value } else { stage.apply(ScalarOp::Convert(to), &[value]) }
 }
 
-/// A `word` whose halves or quarters hold the integers, the first in its low bits.
-fn joined(stage: &mut Stage, integers: &[ExprId], word: DType) -> ExprId {
-    let (bits, mut whole) = (word.bits() / integers.len().next_power_of_two() as u32, None);
-    for &integer in integers.iter().rev() {
+/// A `word` whose halves or quarters hold the factors, the first in its low bits. Floats become bf16.
+fn joined(stage: &mut Stage, factors: &[ExprId], word: DType) -> ExprId {
+    if word.is_float() && factors.len() > 1 {
+        let codes = Vec::from_iter(factors.iter().map(|&factor| {
+            let half = stage.apply(ScalarOp::Convert(DType::BF16), &[factor]);
+            stage.apply(ScalarOp::Bitcast(DType::U16), &[half])
+        }));
+        let bits = joined(stage, &codes, DType::I32);
+        return stage.apply(ScalarOp::Bitcast(word), &[bits]);
+    }
+    let (bits, mut whole) = (word.bits() / factors.len().next_power_of_two() as u32, None);
+    for &integer in factors.iter().rev() {
         let part = stage.apply(ScalarOp::Convert(word), &[integer]);
         whole = Some(whole.map_or(part, |higher| {
             let [mask, shift] =

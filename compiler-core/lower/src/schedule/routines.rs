@@ -14,11 +14,12 @@ use super::loops::Span;
 use super::tile::{Steps, past};
 use crate::graph::axis;
 
-/// The arguments are those of [`tile::emit`](super::tile::emit). Four parts always have a routine.
+/// The arguments are those of [`tile::emit`](super::tile::emit). Four parts, and pairs of floats, always have a routine.
 pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps: Size) -> bool {
     let [sums, rows, panel] = [tile.sums, tile.rows[0], tile.panel].map(|address| cx.element(address.memory));
     let factors = match (sums, panel) {
         _ if parts == 4 => Factors::Bytes(if rows.is_signed() { DType::I8 } else { DType::U8 }),
+        (F32, _) if parts == 2 => Factors::Pairs,
         // The expansion streams several panels at once, which a routine cannot.
         (F32, F32 | F16 | BF16) if cx.machine.tile_routine && tile.columns <= tile.panel_stride => {
             Factors::Floats(panel)

@@ -149,7 +149,7 @@ fn unpacked_blocks(machine: &Machine, stage: &Stage, contraction: &Contraction, 
     let least = (volume(&stage.depth) * columns).substitute(&|factor| own.contains(factor).then_some(Size::ONE));
     let pays =
         may_be_few(rows) && group <= GROUP_ROWS && least.typical() >= STREAMED && contraction.dtype == DType::F32;
-    let along = pays.then(|| thin::along(stage, &contraction.lhs, value, lanes))??;
+    let along = (pays && contraction.parts == 1).then(|| thin::along(stage, &contraction.lhs, value, lanes))??;
     let mut blocks = Blocks { rows: group, along: Some(along), ..blocks(machine, stage, contraction) };
     match along {
         Along::Columns => {
@@ -181,7 +181,12 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
         Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => TILE_ROWS,
         _ => CROWDED_ROWS,
     };
-    let rows = even(all_rows, ((machine.vector_registers - spare) / vectors).min(limit), 1);
+    // A matrix unit takes a square of rows and steps at once, so it needs a few of both to be any quicker.
+    let has_routine = contraction.parts == 4 || (contraction.parts == 2 && contraction.dtype.is_float());
+    let fills = all_rows.typical().min(volume(&stage.depth).typical()) >= machine.matrix_rows;
+    let on_matrices = has_routine && fills && !matches!(contraction.rhs, Panels::Scaled { .. });
+    let in_vectors = ((machine.vector_registers - spare) / vectors).min(limit);
+    let rows = even(all_rows, in_vectors.max(if on_matrices { machine.matrix_rows } else { 0 }), 1);
 
     // A block of the panel stays in L2 while the rows pass over it, and the next one arrives.
     let mut budget = machine.l2_bytes / 4 / (width * bytes);

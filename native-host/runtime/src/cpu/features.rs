@@ -15,12 +15,26 @@ pub fn host_features() -> Vec<&'static str> {
     detect!(is_x86_feature_detected:
         "sse2" "sse3" "ssse3" "sse4.1" "sse4.2" "popcnt" "lzcnt" "movbe" "bmi1" "bmi2" "avx" "avx2" "f16c" "fma"
         "avxvnni" "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vnni" "avx512vpopcntdq"
+        "avx512bf16"
     );
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    features.extend((features.contains(&"avx512bf16") && may_use_amx()).then_some("amx"));
     #[cfg(target_arch = "aarch64")]
     detect!(is_aarch64_feature_detected: "neon" "dotprod" "i8mm");
     #[cfg(all(target_os = "linux", any(target_arch = "arm", target_arch = "riscv64")))]
     features.extend(told_by_linux());
     features
+}
+
+/// Asks Linux for the matrix registers. It refuses if some thread's stack for signals has no room for them.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn may_use_amx() -> bool {
+    const BF16_TILE_AND_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    const REQUEST_PERMISSION: libc::c_long = 0x1023;
+    const TILE_DATA: libc::c_long = 18;
+    let is_present = std::arch::x86_64::__cpuid_count(7, 0).edx & BF16_TILE_AND_INT8 == BF16_TILE_AND_INT8;
+    // SAFETY: this call takes no address.
+    is_present && unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) } == 0
 }
 
 /// Rust has no stable macro for these architectures.
