@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::order::{distinct, tree};
 use davit_ir::size::MAX_OPEN;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{list, option};
@@ -102,14 +103,14 @@ impl<'r> Binder<'r> {
             let named = |(axis, _)| OpenExtent { name: input.label(axis), min: 0, max: MAX_OPEN, from_data: false };
             OpenPort { open: axes.map(named).collect(), ..OpenPort::new(input.name.clone(), &ty) }
         };
-        let weight_files = Vec::from_iter(BTreeSet::from_iter(weights.iter().flatten().map(|&(file, _)| file)));
+        let weight_files = distinct(weights.iter().flatten().map(|&(file, _)| file));
         let inputs = positions.iter().map(port).collect();
         Ok(Outline { name, inputs, outputs, positions, weight_files, unsupported: Vec::new() })
     }
 
     /// Each input's weight if it has one, and its type in each entry point.
     fn choose(&mut self, inputs: &[Input]) -> Result<(Vec<Option<Place>>, Vec<Types>)> {
-        let mut positions: BTreeMap<String, usize> = (0..inputs.len()).map(|n| (format!("arg{n}"), n)).collect();
+        let mut positions: BTreeMap<String, usize> = tree((0..inputs.len()).map(|n| (format!("arg{n}"), n)));
         positions.extend(inputs.iter().map(|input| input.name.clone()).zip(0..));
         self.input_names.extend(inputs.iter().map(|input| input.name.clone()));
         let weights = self.weights(inputs, &positions)?;
@@ -223,10 +224,10 @@ fn given_shapes<'r>(
 ) -> BTreeMap<usize, &'r [u64]> {
     let named =
         request.given.iter().filter_map(|given| Some((*positions.get(given.name.as_ref()?)?, &given.shape[..])));
-    let named: BTreeMap<usize, &[u64]> = named.collect();
+    let named: BTreeMap<usize, &[u64]> = tree(named);
     let free = (0..weights.len()).filter(|position| weights[*position].is_none() && !named.contains_key(position));
     let unnamed = request.given.iter().filter(|given| given.name.is_none()).map(|given| &given.shape[..]);
-    free.zip(unnamed).chain(named.clone()).collect()
+    tree(free.zip(unnamed).chain(named.clone()))
 }
 
 fn parameter<'r>(request: &Request, input: &Input, ty: &Declared) -> Result<Binding<'r>> {

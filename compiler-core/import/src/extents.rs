@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::order::{distinct, tree};
 use davit_ir::size::MAX_OPEN;
 use davit_ir::text::{join, list, option};
 use davit_ir::{Diagnostic, Extent, OpenExtent, Result, Size, ensure};
@@ -114,7 +115,7 @@ fn combinations<'r>(request: &'r Request, inputs: &[Input]) -> Result<Vec<Named<
 
 /// Every name of an open axis of these inputs.
 pub fn names(inputs: &[Input]) -> BTreeSet<String> {
-    inputs.iter().flat_map(|input| input.open_axes().flat_map(|axis| input.names(axis))).collect()
+    tree(inputs.iter().flat_map(|input| input.open_axes().flat_map(|axis| input.names(axis))))
 }
 
 /// Refuses an extent or bounds for a dimension that no input has.
@@ -124,7 +125,7 @@ pub fn check_names(request: &Request, inputs: &[Input]) -> Result<()> {
     else {
         return Ok(());
     };
-    let labels = BTreeSet::from_iter(inputs.iter().flat_map(|input| input.open_axes().map(|axis| input.label(axis))));
+    let labels = distinct(inputs.iter().flat_map(|input| input.open_axes().map(|axis| input.label(axis))));
     let help = format!("its named dimensions are {}", few(labels.iter()));
     Err(Diagnostic::invalid(format!("the model has no dimension `{name}`")).help(help))
 }
@@ -155,7 +156,7 @@ pub fn refusal(message: String, sizes: &[Size]) -> Diagnostic {
     if sizes.iter().any(|size| size.is_late()) {
         return Diagnostic::unsupported(message).help("that size depends on data");
     }
-    let labels = BTreeSet::from_iter(sizes.iter().flat_map(|size| size.symbols()).map(|symbol| &symbol.label));
+    let labels = distinct(sizes.iter().flat_map(|size| size.symbols()).map(|symbol| &symbol.label));
     let example = join(labels.iter().map(|label| option("--dim", label, "N")), " ");
     Diagnostic::unsupported(message).help(format!("give the extents that it depends on, as in `{example}`"))
 }

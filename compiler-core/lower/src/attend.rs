@@ -10,6 +10,7 @@
 use davit_ir::DType;
 use davit_ir::flow::{Access, BufferId, Expr, Kind, Place, Stage};
 use davit_ir::machine::{Gpu, Machine};
+use davit_ir::order::Order;
 use davit_ir::scalar::ScalarOp::{Convert, Div, Exp, Mul};
 
 use crate::graph::{Graph, Item, Refusal, StageId, axis, buffer_of, need};
@@ -53,7 +54,7 @@ fn chain(graph: &Graph, weights: StageId) -> Option<Vec<StageId>> {
     let mut members =
         Vec::from_iter(graph.stage(weights).loads().filter_map(|load| graph.sole_writer(buffer_of(load))));
     members.extend(&exponentials.users);
-    members.sort_unstable();
+    members.order_by(|&member| member);
     let &[scores, peak, _, sum, last] = &members[..] else { return None };
     let is_plain =
         |id: StageId| matches!((&graph.stage(id).kind, result(id)), (Kind::Reduce(_), Some((_, Expr::Result(0)))));

@@ -20,6 +20,7 @@ use davit_ir::flow::{
 use davit_ir::hal::BINDING_ALIGNMENT;
 use davit_ir::index::{delinearize, linearize};
 use davit_ir::machine::Machine;
+use davit_ir::order::{Order, distinct};
 use davit_ir::size::{Factor, Symbol};
 use davit_ir::types::volume;
 
@@ -37,7 +38,7 @@ pub fn outline(graph: &Graph, machine: &Machine) -> Program {
     let initializer = outliner.block(INITIALIZER);
     let entries = graph.entries.iter().map(|&block| outliner.block(block)).collect();
     let mut dispatches: Vec<(Dispatch, u32)> = outliner.dispatches.into_iter().collect();
-    dispatches.sort_by_key(|&(_, number)| number);
+    dispatches.order_by(|&(_, number)| number);
     let dispatches = dispatches.into_iter().map(|(dispatch, _)| dispatch).collect();
     Program { buffers: outliner.buffers, dispatches, initializer, entries }
 }
@@ -141,10 +142,8 @@ impl Outliner<'_> {
         let renaming = rename_symbols(&mut dispatch, &graph.symbols);
         let dispatch = *self.dispatches.entry(dispatch).or_insert(next);
 
-        let mut origins: Vec<_> = members.iter().flat_map(|&id| &graph.stages[id].origins).copied().collect();
-        origins.retain(|origin| origin.is_known());
-        origins.sort_unstable();
-        origins.dedup();
+        let origins = members.iter().flat_map(|&id| &graph.stages[id].origins).copied();
+        let origins = distinct(origins.filter(|origin| origin.is_known()));
         let bindings = bindings.into_iter().zip(starts).map(|(id, start)| Part { buffer: self.buffer(id), start });
         Step::Call { dispatch, bindings: bindings.collect(), origins, renaming }
     }
@@ -159,7 +158,7 @@ fn rename_symbols(dispatch: &mut Dispatch, all: &BTreeSet<Symbol>) -> Renaming {
     let kind = |symbol: &Symbol| (symbol.label.clone(), symbol.min, symbol.max, symbol.typical);
     let kind_of = |factor: &'static Factor| {
         let own = |part: Size| if let Factor::Symbol(symbol) = part.sole_factor()? { Some(kind(symbol)) } else { None };
-        let kinds: BTreeSet<_> = factor.size().joined().into_iter().map(own).collect();
+        let kinds = distinct(factor.size().joined().into_iter().map(own));
         kinds.first().filter(|_| kinds.len() == 1)?.clone()
     };
     let (sizes, mut used) = (RefCell::new(BTreeSet::new()), BTreeMap::new());

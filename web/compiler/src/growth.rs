@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use davit_ir::flow::{self, BufferId, Dispatch, Place, Step};
 use davit_ir::hal::{Command, Pool, Slot};
 use davit_ir::kernel::{Array, Memory};
+use davit_ir::order::tree;
 use davit_ir::tensor::{Block, ConstantId, Op, Program};
 use davit_lower::{Lowered, Paging, state_layout};
 
@@ -86,7 +87,7 @@ impl State {
         let holder = |pool: Pool, offset: u64| starts.range(..=offset).next_back().filter(|_| pool == Pool::State);
         let is_spared = |slot: &Slot| holder(slot.pool, slot.offset).is_some_and(|(_, id)| !made.contains(id));
         let makers = actions.iter().filter(|action| action.written.iter().any(|&n| made.contains(&action.buffers[n])));
-        let wanted: BTreeSet<u32> = makers.filter_map(|action| action.dispatch).collect();
+        let wanted: BTreeSet<u32> = tree(makers.filter_map(|action| action.dispatch));
         // A command that writes only the arena may run though nothing reads its result.
         for (next, command) in (1..).zip(&mut hal.initializer.commands) {
             let is_skipped = match &*command {

@@ -5,6 +5,7 @@
 //! NaN below all numbers in one and above them in the other. A set becomes a small tree of such tests.
 
 use davit_ir::index::Index;
+use davit_ir::order::distinct;
 use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::tensor::{Builder, Op, Value};
 use davit_ir::{DType, Diagnostic, Result, Size, ensure, sizes};
@@ -84,7 +85,7 @@ impl Forest {
             cuts.extend((!matches!(test, Test::Below | Test::AtLeast)).then_some(key));
         }
         if values.len() > 1 {
-            cuts = Vec::from_iter(std::collections::BTreeSet::from_iter(cuts.chunks(2).map(|pair| pair[1])));
+            cuts = distinct(cuts.chunks(2).map(|pair| pair[1]));
             cuts = cuts.iter().flat_map(|&key| [key - 1, key]).collect();
         }
         // The outcome changes at each cut.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::order::tree;
+
 use super::syntax::{Graph, Node};
 
 /// The positions of the nodes, in the file's order as far as that will do. The nodes of a cycle come in some order,
@@ -28,9 +30,9 @@ pub fn sorted(graph: &Graph) -> Vec<usize> {
 
 /// The names that a node reads, in its own graphs too.
 fn reads(node: &Node) -> BTreeSet<&str> {
-    let mut names: BTreeSet<&str> = node.inputs.iter().map(String::as_str).collect();
+    let mut names: BTreeSet<&str> = tree(node.inputs.iter().map(String::as_str));
     for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
-        let mut inner: BTreeSet<&str> = graph.nodes.iter().flat_map(reads).collect();
+        let mut inner: BTreeSet<&str> = tree(graph.nodes.iter().flat_map(reads));
         inner.extend(graph.outputs.iter().map(|port| &port.name[..]));
         let given = graph.inputs.iter().map(|port| &port.name).chain(graph.initializers.iter().map(|x| &x.name));
         given.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).for_each(|own| _ = inner.remove(&own[..]));

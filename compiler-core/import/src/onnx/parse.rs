@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use davit_ir::order::tree;
 use davit_ir::tensor::MAX_DEPTH;
 use davit_ir::{Diagnostic, Result, SourceId, Sources, ensure};
 
@@ -25,8 +26,8 @@ pub fn model(sources: &dyn Sources, source: SourceId, length: u64) -> Result<Mod
     // Without a version of the default domain, only functions can use that, and they name their own.
     model.opset = version.unwrap_or(*OPSETS.end());
     // Older exporters list the initializers among the inputs.
-    let constant: BTreeSet<&String> = model.graph.initializers.iter().map(|tensor| &tensor.name).collect();
-    model.graph.inputs.retain(|input| !constant.contains(&input.name));
+    let constant: BTreeSet<&str> = tree(model.graph.initializers.iter().map(|tensor| &tensor.name[..]));
+    model.graph.inputs.retain(|input| !constant.contains(&input.name[..]));
     model.labels = labels::take(&mut model.graph);
     Ok(model)
 }

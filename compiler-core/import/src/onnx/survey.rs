@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_ir::order::tree;
 use davit_ir::text::join;
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +48,7 @@ pub fn survey(model: &Model) -> Survey {
 /// The names of the dimensions of some ports.
 pub fn dimensions(ports: &[Port]) -> BTreeSet<&str> {
     let dims = ports.iter().flat_map(|port| port.dims.iter().flatten());
-    dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&name[..]) } else { None }).collect()
+    tree(dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&name[..]) } else { None }))
 }
 
 pub fn unsupported(model: &Model) -> Vec<UnsupportedOp> {

@@ -15,6 +15,7 @@ mod syntax;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use catalog::supported_ops;
+use davit_ir::order::tree;
 use davit_ir::tensor::{Builder, Value};
 use davit_ir::text::{join, list, unescape};
 use davit_ir::{Diagnostic, Fault, Result, Sources};
@@ -161,7 +162,7 @@ fn input_names(module: &Module, function: &Function) -> Vec<Option<String>> {
     const WRAPPED: &str = "_wrapped_jax_export_main";
     let call = function.body.ops.iter().filter(|op| op.callee() == Some(WRAPPED)).take(1);
     let passed = call.flat_map(|op| op.operands.iter().zip(&module.functions[WRAPPED].inputs));
-    let wrapped: BTreeMap<&Slot, &Port> = passed.collect();
+    let wrapped: BTreeMap<&Slot, &Port> = tree(passed);
     let name = |port| port_name(module, port, "jax.arg_info");
     let inputs = function.inputs.iter().zip(&function.body.params).filter(|(port, _)| !port.ty.imaginary);
     inputs.map(|(port, slot)| name(port).or_else(|| name(wrapped.get(slot)?))).collect()

@@ -6,10 +6,9 @@
 //! - a call's buffers are distinct, and hold the dispatch's bindings;
 //! - inputs and constants are never written, and the state only by the initializer.
 
-use std::collections::BTreeSet;
-
 use super::{Array, BufferId, Dispatch, Expr, Kind, Memory, Part, Place, Program, Repeat, Stage, Step};
 use crate::index::Name;
+use crate::order;
 use crate::{DType, Result, Size, ensure};
 
 pub fn verify(program: &Program) -> Result<()> {
@@ -110,7 +109,7 @@ fn verify_steps(program: &Program, steps: &[Step], initializer: bool) -> Result<
                 };
                 let fit =
                     bindings.len() == dispatch.bindings.len() && bindings.iter().zip(&dispatch.bindings).all(holds);
-                let distinct = BTreeSet::from_iter(bindings.iter().map(|part| part.buffer)).len() == bindings.len();
+                let distinct = order::distinct(bindings.iter().map(|part| part.buffer)).len() == bindings.len();
                 ensure!(fit && distinct, "a call of @{number} has the wrong buffers");
                 for store in dispatch.stages.iter().flat_map(|stage| &stage.stores) {
                     if let Memory::Binding(binding) = store.to.memory {

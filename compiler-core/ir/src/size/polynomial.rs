@@ -173,7 +173,7 @@ impl Size {
 
     /// Each distinct factor of its terms.
     pub fn factors(self) -> BTreeSet<&'static Factor> {
-        self.terms().into_iter().flat_map(|term| term.0).collect()
+        crate::order::tree(self.terms().into_iter().flat_map(|term| term.0))
     }
 
     /// The factor, if the size is nothing else.

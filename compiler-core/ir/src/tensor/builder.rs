@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::known::{Fraction, constant_of};
 use super::verify::{check_depth, check_size, infer};
 use super::{Block, ConstantId, Function, Node, Op, Program, Requirement, Value};
+use crate::order::tree;
 use crate::scalar::{Lambda, Scalar, Term};
 use crate::size::{Factor, Symbol};
 use crate::{Constant, ConstantData, DType, Diagnostic, Location, Port, Result, Signature, Size, TensorType, ensure};
@@ -229,7 +230,7 @@ impl Builder {
         prune(&mut block, &mut BTreeSet::new());
         let params = block.params.iter().map(|&param| self.dtype(param)).collect();
         let mut lambda = Lambda { params, terms: Vec::new(), results: Vec::new() };
-        let mut numbers: BTreeMap<Value, u32> = block.params.iter().copied().zip(0..).collect();
+        let mut numbers: BTreeMap<Value, u32> = tree(block.params.iter().copied().zip(0..));
         let refusal = || Diagnostic::unsupported("this region may hold only elementwise ops on its own arguments");
         let number = |value: Value, numbers: &BTreeMap<Value, u32>, lambda: &mut Lambda| match numbers.get(&value) {
             Some(&number) => Ok(number),

@@ -7,6 +7,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use super::{Block, Function, Node, Op, Padding, Program, Value};
 use crate::Port;
+use crate::order::tree;
 use crate::text::{list, origins, quoted};
 
 impl Display for Program {
@@ -37,7 +38,7 @@ impl Display for Function {
         };
         let inputs =
             body.params.iter().zip(&signature.inputs).map(|(&value, input)| format!("{value} {}", port(input, value)));
-        let donors: BTreeMap<u32, u32> = signature.aliases.iter().map(|&(input, output)| (output, input)).collect();
+        let donors: BTreeMap<u32, u32> = tree(signature.aliases.iter().map(|&(input, output)| (output, input)));
         let outputs =
             signature.outputs.iter().zip(&body.results).zip(0..).map(|((output, &value), number)| {
                 match donors.get(&number) {

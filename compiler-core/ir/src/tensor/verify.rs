@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{Block, Function, MAX_DEPTH, MAX_RANK, Op, Program, Value};
 use crate::index::{Index, Name};
+use crate::order::distinct;
 use crate::scalar::Lambda;
 use crate::size::Symbol;
 use crate::text::list;
@@ -54,7 +55,7 @@ fn verify_function(function: &Function, constants: &[Constant]) -> Result<()> {
         }
     }
     let open_axes = inputs.iter().flat_map(|port| &port.ty.shape).filter(|extent| extent.fixed().is_none()).count();
-    let axes = BTreeSet::from_iter(symbols.iter().map(|symbol| (symbol.input, symbol.axis)));
+    let axes = distinct(symbols.iter().map(|symbol| (symbol.input, symbol.axis)));
     ensure!(
         open_axes == symbols.len() && axes.len() == symbols.len(),
         "each open axis of an input needs one size of its own"

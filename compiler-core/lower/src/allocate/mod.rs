@@ -17,6 +17,7 @@ use davit_ir::flow::{self, BufferId, Place, Renaming, Step};
 use davit_ir::hal::{self, Check, Formula, Formulas, Pool, Quantity, Template};
 use davit_ir::kernel::Kernel;
 use davit_ir::machine::Machine;
+use davit_ir::order::{distinct, tree};
 use davit_ir::size::MAX_OPEN;
 use davit_ir::tensor::{self, Relation, Requirement};
 use davit_ir::{Location, Result, Signature, Size};
@@ -112,7 +113,7 @@ fn called(steps: &[Step]) -> Vec<(usize, Renaming)> {
 fn late_outputs(flow: &flow::Program, steps: &[Step]) -> BTreeMap<u32, BufferId> {
     let numbered =
         |id: BufferId| if let Place::Late(number) = flow.buffers[id.index()].place { Some((number, id)) } else { None };
-    Lives::of(steps, &[]).spans.into_keys().filter_map(numbered).collect()
+    tree(Lives::of(steps, &[]).spans.into_keys().filter_map(numbered))
 }
 
 fn sizes_of(kernel: &Kernel, renaming: &Renaming) -> Vec<Size> {
@@ -127,7 +128,7 @@ impl Module<'_> {
     /// `after` holds further commands for after each of the outermost steps.
     fn template(&self, steps: &[Step], lives: &Lives, results: &[Size], after: &[Vec<Command>]) -> Template {
         let (paging, mut formulas) = (Paging::of(self.machine), Formulas::default());
-        let used = std::collections::BTreeSet::from_iter(called(steps));
+        let used = distinct(called(steps));
         let (mut table, mut tables) = (Vec::new(), BTreeMap::new());
         for sizes in used
             .iter()

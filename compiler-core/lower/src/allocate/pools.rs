@@ -11,6 +11,7 @@ use davit_ir::flow::{self, BufferId, Place};
 use davit_ir::hal::{self, ALIGNMENT, Formula, Formulas, Quantity};
 use davit_ir::machine::{Machine, Shader};
 use davit_ir::order::Order;
+use davit_ir::order::distinct;
 
 use super::lives::Lives;
 
@@ -111,6 +112,5 @@ pub fn arena_layout(
 
 /// The greatest of some quantities that are at least `least`, or that if there are none.
 pub fn greatest(all: impl Iterator<Item = Quantity>, least: u64, formulas: &mut Formulas) -> Quantity {
-    let distinct = std::collections::BTreeSet::from_iter(all);
-    distinct.into_iter().rev().reduce(|x, y| formulas.add(Formula::Max(x, y))).unwrap_or(least.into())
+    distinct(all).into_iter().rev().reduce(|x, y| formulas.add(Formula::Max(x, y))).unwrap_or(least.into())
 }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_ir::kernel::{Address, Expr, Kernel, Memory, Statement, walk};
+use davit_ir::order::tree;
 
 /// Those of which each thread only ever touches one element. With no barrier, no other thread may touch that one.
 pub fn private_locals(kernel: &Kernel) -> BTreeSet<Memory> {
@@ -22,5 +23,5 @@ pub fn private_locals(kernel: &Kernel) -> BTreeSet<Memory> {
         _ => {}
     });
     let private = addresses.into_values().flatten().filter(|&address| !has_barrier && is_fixed(address));
-    private.map(|address| address.memory).filter(|memory| matches!(memory, Memory::Local(_))).collect()
+    tree(private.map(|address| address.memory).filter(|memory| matches!(memory, Memory::Local(_))))
 }

@@ -11,6 +11,7 @@ use davit_ir::hal::{BINDING_ALIGNMENT, Formulas, Pool, Quantity};
 use davit_ir::kernel::{Address, Array, Kernel, Memory, Statement, walk};
 use davit_ir::machine::Shader;
 use davit_ir::order::Order;
+use davit_ir::order::tree;
 use davit_ir::{Diagnostic, Result, Size};
 
 use crate::allocate::{Command, Paging, Slot, copies, part_of};
@@ -82,7 +83,7 @@ impl Wiring {
     }
 
     fn bundling(tensors: &[Array], written: &[bool], bundled: &[usize]) -> Wiring {
-        let bundled: BTreeSet<usize> = bundled.iter().copied().collect();
+        let bundled: BTreeSet<usize> = tree(bundled.iter().copied());
         let mut groups: Vec<Group> = Vec::new();
         for (binding, &array) in tensors.iter().enumerate() {
             let size = array.dtype.bytes();

@@ -21,6 +21,7 @@ use davit_ir::flow::{Array, Dispatch, Expr, ExprId, Kind, Memory, Stage};
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Kernel, Statement};
 use davit_ir::machine::{Gpu, Machine};
+use davit_ir::order::tree;
 use davit_ir::types::volume;
 use davit_ir::{DType, Size};
 pub use sort::provide_workspace;
@@ -65,8 +66,8 @@ pub fn can_share_workgroup<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Stage
 
 /// The count of the buffers that the stages only load or only store. The others may become locals.
 fn least_bindings(stages: &[&Stage]) -> u64 {
-    let loaded: BTreeSet<Memory> = stages.iter().flat_map(|stage| stage.loads()).map(|load| load.memory).collect();
-    let stored = stages.iter().flat_map(|stage| &stage.stores).map(|store| store.to.memory).collect();
+    let loaded: BTreeSet<Memory> = tree(stages.iter().flat_map(|stage| stage.loads()).map(|load| load.memory));
+    let stored = tree(stages.iter().flat_map(|stage| &stage.stores).map(|store| store.to.memory));
     loaded.symmetric_difference(&stored).count() as u64
 }
 
