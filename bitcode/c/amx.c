@@ -19,7 +19,7 @@ typedef enum { SIGNED, UNSIGNED, PAIRS } factors;
 
 static inline index least(index x, index y) { return x < y ? x : y; }
 
-// Gives all eight registers their full size, unless this thread's have it. Linux wants to be asked before they are used.
+// Gives all eight registers their full size, unless this thread's have it. Linux must be asked first.
 static inline void configure(void) {
   enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
   const uint64_t widths = 0x0040004000400040, heights = 0x1010101010101010;

@@ -24,6 +24,7 @@ mod schedule;
 mod shader;
 mod share;
 mod split;
+mod strips;
 #[cfg(test)]
 mod tests;
 mod tidy;

@@ -26,6 +26,7 @@ use crate::schedule::schedule;
 use crate::shader::{fit_shaders, refuse_doubles};
 use crate::share::share_state;
 use crate::split::split_long_sums;
+use crate::strips::cut_strips;
 use crate::winograd::use_winograd;
 
 /// A program at each level below tensor. Kernel `n` implements dispatch `n`.
@@ -38,7 +39,7 @@ pub struct Lowered {
 pub type Pass = fn(&mut Graph, &Machine);
 
 /// `fuse` makes the graph, and the others change it.
-pub const PIPELINE: [(&str, Pass); 16] = [
+pub const PIPELINE: [(&str, Pass); 17] = [
     ("fuse", |_, _| {}),
     ("codes", multiply_codes),
     ("idioms", |graph, _| simplify_idioms(graph)),
@@ -53,6 +54,7 @@ pub const PIPELINE: [(&str, Pass); 16] = [
     ("share", |graph, _| share_state(graph)),
     ("coalesce", |graph, _| coalesce_copies(graph)),
     ("attend", group_attention),
+    ("strips", cut_strips),
     ("group", group_stages),
     ("reuse", |graph, _| reuse_operands(graph)),
 ];

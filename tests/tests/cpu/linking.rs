@@ -87,7 +87,8 @@ fn f32_is_rounded_to_bf16_only_if_that_is_asked_for_and_quicker() {
     let model = "func.func @main(%x: tensor<3x2xf32>) -> tensor<3x16xf32> {
       %0 = stablehlo.iota dim = 0 : tensor<2x16xf32>
       %w = stablehlo.exponential %0 : tensor<2x16xf32>
-      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<3x2xf32>, tensor<2x16xf32>) -> tensor<3x16xf32>
+      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+          : (tensor<3x2xf32>, tensor<2x16xf32>) -> tensor<3x16xf32>
       return %y : tensor<3x16xf32>
     }";
     let folder = Folder::with_build(Build::Native, &[("model.mlir", model.as_bytes())]);

@@ -14,7 +14,8 @@ use super::loops::Span;
 use super::tile::{Steps, past};
 use crate::graph::axis;
 
-/// The arguments are those of [`tile::emit`](super::tile::emit). Four parts, and pairs of floats, always have a routine.
+/// The arguments are those of [`tile::emit`](super::tile::emit). Four parts always have a routine, as do
+/// pairs of floats.
 pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps: Size) -> bool {
     let [sums, rows, panel] = [tile.sums, tile.rows[0], tile.panel].map(|address| cx.element(address.memory));
     let factors = match (sums, panel) {

@@ -275,6 +275,10 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
     }
     let (points, is_open) = (volume(grid).typical(), volume(grid).is_open());
     let local_bytes = dispatch.locals.iter().map(|local| local.bytes().typical() / points).sum::<u64>().max(1);
+    // A strip of a picture fills the cache alone, and has vectors enough of its own.
+    if !multiplies && local_bytes > machine.l2_bytes / 8 {
+        units.fill(1);
+    }
     let mut wanted = if packs {
         // Each tile packs the right sides anew, so it takes as many rows as L2 holds the values of, while that leaves
         // eight tiles for threads, and enough rows in each to repay the packing.

@@ -197,6 +197,40 @@ fn winograd() {
 }
 
 #[test]
+fn strips() {
+    let source = r#"func "f"(%x "x": 48x20xf32) -> ("y": 24x20xf32) {
+        %e = abs %x : 48x20xf32
+        %nine = splat 9.0 : f32
+        %p = pad %e, %nine [2:1:0, 1:1:0] : 51x22xf32
+        %w = constant @0 : 4x3xf32
+        %y = contract %p, %w [2*i0 + i2, i1 + i3] [i2, i3] depth [4, 3] : 24x20xf32
+        return %y }"#;
+    let machine = Machine { l2_bytes: 4 << 10, ..Machine::AVX2 };
+    check_on(
+        &machine,
+        &["embed", "strips"],
+        &["4x3xf32"],
+        source,
+        &["map", "reduce", "load b0"],
+        expect![[r#"
+        s0: map [48, 20] {
+        s1: map [1, 2, 22] {
+        s2: map [1, 1, 22] {
+        s3: map [48, 1, 1] {
+        s4: map [48, 1, 1] {
+        s5: reduce [24, 20] depth [4, 3] of %2 from %3 (f32, f32) { $2 = add $0, $1; $2 } {
+        %1 = load b0[3*i2 + i3]
+
+        s0: map [g0, 14, 20] {
+        s3: map [g0, 14, 1, 1] {
+        s4: map [g0, 14, 1, 1] {
+        s5: reduce [g0, 6, 20] depth [4, 3] of %2 from %3 (f32, f32) { $2 = add $0, $1; $2 } {
+        %1 = load b0[3*i3 + i4]
+    "#]],
+    );
+}
+
+#[test]
 fn split() {
     let source = r#"func "f"(%x "x": 72000xf32) -> ("y": f32) {
         %zero = splat 0.0 : f32

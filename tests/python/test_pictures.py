@@ -1,0 +1,48 @@
+"""Windows over pictures that are larger than any cache, beside JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_array_equal
+
+import davit
+
+RANDOM = np.random.default_rng(0)
+PICTURE = RANDOM.integers(-9, 9, (1536, 1100)).astype(np.float32)
+
+
+def edges(x, **padding):
+    p = jnp.pad(x, 1, **padding)
+    return p[2:, 1:-1] + 2 * p[:-2, 1:-1] + 3 * p[1:-1, 2:] - p[1:-1, :-2] - x
+
+
+def convolve(x, filters):
+    return lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+@pytest.mark.parametrize("donated", [(), 0])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: edges(abs(x), constant_values=7),
+        lambda x: edges(x, constant_values=((1, 2), (3, 4))),
+        lambda x: edges(-x, mode="reflect"),
+        lambda x: edges(x * x, mode="wrap"),
+        lambda x: edges(edges(x)),
+        lambda x: lax.fori_loop(0, 3, lambda _, y: edges(y), x),
+        lambda x: lax.reduce_window(jnp.pad(x + 1, ((5, 0), (0, 2))), -np.inf, lax.max, (6, 3), (1, 1), "VALID"),
+    ],
+)
+def test_a_window_sees_each_border_and_no_seam(function, donated):
+    assert_array_equal(davit.jit(function, donate_argnums=donated)(jnp.array(PICTURE)), function(PICTURE))
+
+
+@pytest.mark.parametrize("shape", [(56, 56), (37, 42)])
+def test_winograd_errs_by_about_twice_a_direct_sum(shape):
+    x, filters = RANDOM.standard_normal((1, *shape, 64), np.float32), RANDOM.standard_normal((3, 3, 64, 64), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], ((1, 1), (1, 1), (0, 0))), (3, 3), (0, 1))
+    exact = np.einsum("hwcij,ijco->hwo", windows.astype(float), filters.astype(float), optimize=True)
+    error = np.asarray(davit.jit(lambda x: convolve(x, filters))(x)[0], float) - exact
+    assert error.std() < 1e-6 * exact.std() and abs(error).max() < 1e-5 * exact.std()
