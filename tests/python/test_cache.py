@@ -2,7 +2,9 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -38,11 +40,19 @@ def test_code_is_found_by_content_and_holds_no_weights(cache, tmp_path, monkeypa
 
 def test_other_content_options_and_targets_get_other_code(cache):
     davit.compile(layer())
-    for options in [{"dims": {"rows": 2}}, {"target": "wasm-simd"}, {"check_indices": True}, {"bf16_products": True}]:
+    for options in [{"dims": {"rows": 2}}, {"target": "wasm-simd"}, {"check_indices": True}]:
         before = entries(cache)
         assert_close(davit.compile(layer(), **options)(X)[0], X @ W + 1)
         assert len(entries(cache)) == len(before) + 1
     assert_close(davit.compile(layer(bias=50))(X)[0], X @ W + 50)
+
+
+def test_code_that_rounds_to_bf16_is_kept_apart():
+    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    x, w = (factor.astype(ml_dtypes.bfloat16).astype(np.float32) if has_bf16 else factor for factor in (X, W))
+    for _ in range(2):
+        assert_close(davit.compile(layer(), bf16_products=True)(X)[0], x @ w + 1)
+        assert_close(davit.compile(layer())(X)[0], X @ W + 1)
 
 
 def test_external_data_is_part_of_the_content(tmp_path):

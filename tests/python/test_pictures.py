@@ -1,6 +1,5 @@
 """Windows over pictures that are larger than any cache, beside JAX."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
