@@ -17,8 +17,6 @@ enum { SIDE = 16, BLOCK_STEPS = 256, BLOCK_STRIDE = BLOCK_STEPS + SIDE, MOST_VEC
 
 typedef enum { SIGNED, UNSIGNED, PAIRS } factors;
 
-static inline index least(index x, index y) { return x < y ? x : y; }
-
 // Gives all eight registers their full size, unless this thread's have it. Linux must be asked first.
 static inline void configure(void) {
   enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };

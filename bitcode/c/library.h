@@ -16,6 +16,8 @@ typedef int32_t quad __attribute__((may_alias));
 
 #define INLINED __attribute__((always_inline))
 
+static inline index least(index x, index y) { return x < y ? x : y; }
+
 // The tiles of bytes and of pairs take 16 rows with AMX.
 enum { MAX_ROWS = 12, MAX_VECTORS = 4 };
 

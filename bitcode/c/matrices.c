@@ -3,8 +3,6 @@
 #define LANES 16
 #include "vectors.h"
 
-static inline index least(index x, index y) { return x < y ? x : y; }
-
 // Does `part(offset, size)` for parts that make up `count` elements, fewer than 128. Each size is a literal.
 #define IN_PARTS(count, part)                                       \
   PART(count, part, 64) PART(count, part, 32) PART(count, part, 16) \
