@@ -54,20 +54,16 @@ impl File {
 
     /// Turns UTF-16, which PowerShell's `>` writes, into UTF-8, and leaves anything else as it is.
     pub fn into_utf8(self) -> Result<File> {
-        let (big_endian, skipped) = match self.bytes[..] {
+        // Without a byte-order mark, it starts with two characters of ASCII.
+        let encoding = match self.bytes[..] {
             // UTF-32.
             [0xff, 0xfe, 0, 0, ..] => return Ok(self),
-            [0xff, 0xfe, ..] => (false, 2),
-            [0xfe, 0xff, ..] => (true, 2),
-            // Without a byte-order mark, it starts with two characters of ASCII.
-            [b'\t'..=b'~', 0, b'\t'..=b'~', 0, ..] => (false, 0),
-            [0, b'\t'..=b'~', 0, b'\t'..=b'~', ..] => (true, 0),
+            [0xff, 0xfe, ..] | [b'\t'..=b'~', 0, b'\t'..=b'~', 0, ..] => encoding_rs::UTF_16LE,
+            [0xfe, 0xff, ..] | [0, b'\t'..=b'~', 0, b'\t'..=b'~', ..] => encoding_rs::UTF_16BE,
             _ => return Ok(self),
         };
-        let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
-        let units = self.bytes[skipped..].as_chunks().0.iter().map(|&pair| unit(pair));
-        let text: String = char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-        Ok(File { bytes: Buffer::copy_of(text.as_bytes())?.into(), ..self })
+        let bytes = Buffer::copy_of(encoding.decode(&self.bytes).0.as_bytes())?.into();
+        Ok(File { bytes, ..self })
     }
 }
 
