@@ -26,6 +26,10 @@ def convolve(x, filters):
     "function",
     [
         lambda x: edges(abs(x), constant_values=7),
+        lambda x: edges(x, constant_values=7),
+        lambda x: edges(x[3:-2, 1:], constant_values=-1),
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, (5, 2), (2, 3), ((4, 1), (0, 3)), window_dilation=(1, 2)),
+        lambda x: lax.reduce_window(x.reshape(4, 384, 100, 11), 0.0, lax.add, (1, 3, 3, 1), (1, 1, 1, 1), "SAME"),
         lambda x: edges(x, constant_values=((1, 2), (3, 4))),
         lambda x: edges(-x, mode="reflect"),
         lambda x: edges(x * x, mode="wrap"),

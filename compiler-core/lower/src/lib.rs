@@ -20,6 +20,7 @@ mod outline;
 mod pack;
 mod pipeline;
 mod reuse;
+mod rims;
 mod schedule;
 mod shader;
 mod share;

@@ -21,6 +21,7 @@ use crate::limits::check_addressable;
 use crate::outline::outline;
 use crate::pack::{multiply_codes, pack_contractions};
 use crate::reuse::reuse_operands;
+use crate::rims::peel_rims;
 use crate::schedule::gpu::provide_workspace;
 use crate::schedule::schedule;
 use crate::shader::{fit_shaders, refuse_doubles};
@@ -39,7 +40,7 @@ pub struct Lowered {
 pub type Pass = fn(&mut Graph, &Machine);
 
 /// `fuse` makes the graph, and the others change it.
-pub const PIPELINE: [(&str, Pass); 17] = [
+pub const PIPELINE: [(&str, Pass); 18] = [
     ("fuse", |_, _| {}),
     ("codes", multiply_codes),
     ("idioms", |graph, _| simplify_idioms(graph)),
@@ -54,6 +55,7 @@ pub const PIPELINE: [(&str, Pass); 17] = [
     ("share", |graph, _| share_state(graph)),
     ("coalesce", |graph, _| coalesce_copies(graph)),
     ("attend", group_attention),
+    ("rims", peel_rims),
     ("strips", cut_strips),
     ("group", group_stages),
     ("reuse", |graph, _| reuse_operands(graph)),

@@ -10,7 +10,7 @@
 //!
 //! A product is not cut into strips: it gains less from the cache than the lines that are computed twice cost.
 
-use davit_ir::flow::{BufferId, Expr, Kind, Place, Stage};
+use davit_ir::flow::{Access, BufferId, Expr, Kind, Place, Stage};
 use davit_ir::index::{Index, axes};
 use davit_ir::machine::Machine;
 use davit_ir::scalar::{Scalar, ScalarOp};
@@ -40,25 +40,39 @@ pub fn cut_strips(graph: &mut Graph, machine: &Machine) {
     }
 }
 
-/// The stages that write the window's input must be the last of those `before` its reader.
-fn plan(graph: &Graph, machine: &Machine, before: &[Item], id: StageId) -> Result<(Strips, Picture), Refusal> {
-    let (reader, &Item::Stage(last)) = (graph.stage(id), before.last().ok_or(None)?) else { return Err(None) };
-    let source = buffer_of(&graph.stage(last).stores.first().ok_or(None)?.to);
-    let (buffer, strips) = (graph.buffer(source), Strips::of(graph, machine, source, reader).ok_or(None)?);
-    need(3 * strips.height <= 4 * strips.step, "strips: not used, since much of each would be computed twice")?;
-    let writers = Vec::from_iter(graph.writers(source));
+/// The temporary of more than so many bytes that was written just `before` stage `id`, if that could read it in parts.
+pub fn window_source(graph: &Graph, before: &[Item], id: StageId, bytes: u64) -> Option<BufferId> {
+    let &Item::Stage(last) = before.last()? else { return None };
+    let (source, reader) = (buffer_of(&graph.stage(last).stores.first()?.to), graph.stage(id));
+    let Buffer { ty, place, rewritten, steers, users, .. } = graph.buffer(source);
+    let is_own = *place == Place::Temporary && !rewritten && !steers;
+    let is_read = users.contains(&id) && reader.stores.iter().all(|store| buffer_of(&store.to) != source);
+    (is_own && is_read && ty.bytes().fixed()? > bytes && is_plain(reader)).then_some(source)
+}
+
+/// The writers of `source`, if their work could be done along with that of stage `id`: they come just `before` it, they
+/// serve only it, and it leaves alone what they read.
+pub fn feeders(graph: &Graph, before: &[Item], source: BufferId, id: StageId) -> Option<Vec<StageId>> {
+    let (writers, reader) = (Vec::from_iter(graph.writers(source)), graph.stage(id));
     let own = before.iter().rev().take_while(|item| matches!(item, Item::Stage(id) if writers.contains(id)));
-    let is_next = own.count() == writers.len() && buffer.users.len() == writers.len() + 1;
-    need(is_next, "strips: not used, since the window's input has other uses, or is computed earlier")?;
-    let (mut loads, stores) = (writers.iter().flat_map(|&writer| graph.stage(writer).loads()), &reader.stores);
-    let overwrites =
-        loads.any(|load| buffer_of(load) == source || stores.iter().any(|store| store.to.memory == load.memory));
-    need(!overwrites && !writes_alias(graph, reader), "strips: not used, since one would read what another writes")?;
+    let is_next = own.count() == writers.len() && graph.buffer(source).users.len() == writers.len() + 1;
+    let is_written =
+        |load: &Access| buffer_of(load) == source || reader.stores.iter().any(|store| store.to.memory == load.memory);
+    let overwrites = writers.iter().flat_map(|&writer| graph.stage(writer).loads()).any(is_written);
+    (is_next && !overwrites && !writes_alias(graph, reader)).then_some(writers)
+}
+
+fn plan(graph: &Graph, machine: &Machine, before: &[Item], id: StageId) -> Result<(Strips, Picture), Refusal> {
+    let source = window_source(graph, before, id, machine.l2_bytes).ok_or(None)?;
+    let strips = Strips::of(graph, machine, source, graph.stage(id)).ok_or(None)?;
+    need(3 * strips.height <= 4 * strips.step, "strips: not used, since much of each would be computed twice")?;
+    let writers = feeders(graph, before, source, id)
+        .ok_or("strips: not used, since the window's input has other uses, is computed earlier, or is overwritten")?;
     let picture = Picture::of(graph, &writers, strips.line);
     Ok((strips, picture.ok_or("strips: not used, since the window's input is a product's, or not made by lines")?))
 }
 
-fn is_plain(stage: &Stage) -> bool {
+pub fn is_plain(stage: &Stage) -> bool {
     matches!(stage.kind, Kind::Map | Kind::Reduce(_)) && !stage.points().is_open()
 }
 
@@ -108,11 +122,9 @@ struct Strips {
 }
 
 impl Strips {
-    /// The tallest that stay in cache, if `source` does not, and `reader` slides a window down it.
+    /// The tallest that stay in cache, if `reader` slides a window down `source`.
     fn of(graph: &Graph, machine: &Machine, source: BufferId, reader: &Stage) -> Option<Strips> {
-        let Buffer { ty, place, rewritten, steers, .. } = graph.buffer(source);
-        let is_own = *place == Place::Temporary && !rewritten && !steers;
-        (is_own && ty.bytes().fixed()? > machine.l2_bytes && is_plain(reader)).then_some(())?;
+        let ty = &graph.buffer(source).ty;
         let line = (ty.elements() / *ty.shape.iter().find(|&&extent| extent != 1)?).typical();
         let down = reader.extents.iter().position(|&extent| extent != 1)?;
         let loads = || reader.loads().filter(|load| buffer_of(load) == source).map(|load| &load.index);
