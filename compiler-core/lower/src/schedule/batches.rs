@@ -20,7 +20,7 @@ pub fn emit(
     stage: &Stage,
     spans: &[Span],
     batch: &[(usize, u64)],
-    compute: impl Fn(&mut Builder, &Context, &Stage, &[Span]),
+    compute: impl Fn(&mut Builder, &mut Context, &Stage, &[Span]),
 ) {
     if batch.is_empty() {
         return compute(b, cx, stage, spans);

@@ -20,7 +20,8 @@ use super::sums::{self, Totals};
 use super::vectorize::Vectors;
 use super::{Context, batches};
 
-/// A depth of up to this many expressions in all, such as a 3x3 window's, is unrolled.
+/// A depth of up to so many steps, as a 3x3 window has, and so many expressions in all, is unrolled.
+pub const UNROLLED_STEPS: u64 = 9;
 const UNROLLED: u64 = 100;
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans: &[Span]) {
@@ -31,7 +32,7 @@ pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, fold: &Fold, spans
 }
 
 fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: &[Span], vectors: &Vectors) {
-    let &Vectors { along, gang, .. } = vectors;
+    let &Vectors { along, ref gang, .. } = vectors;
     let (rank, space) = (spans.len(), stage.space());
     let (outer, inner) = (along.filter(|&(number, _)| number < rank), along.filter(|&(number, _)| number >= rank));
     let others = (rank..space.len()).filter(|&number| inner.is_none_or(|(other, _)| other != number));
@@ -44,7 +45,9 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
     let register = fold.combiner.params.iter().map(|dtype| cx.machine.lanes(dtype.accumulator())).min().unwrap_or(1);
     let fold_piece = |b: &mut Builder, pieces: &[Span]| {
         let mut pieces = pieces.to_vec();
-        let gang = gang.map(|(number, _)| (number, std::mem::replace(&mut pieces[number].size, Size::ONE).typical()));
+        let taken =
+            |&(number, _): &(usize, u64)| (number, std::mem::replace(&mut pieces[number].size, Size::ONE).typical());
+        let gang = gang.iter().map(taken).collect();
         let (mut point, lanes) = with_lanes(b, &pieces);
         point.resize(space.len(), Index::default());
         let lanes = inner.map_or(lanes, |(_, lanes)| lanes);
@@ -88,11 +91,11 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
         });
     };
     let others = outer.map_or(spans.to_vec(), |(number, _)| with(spans, number, Span::whole(1)));
-    nest(b, &others, gang.as_slice(), &mut |b, pieces| {
+    nest(b, &others, gang, &mut |b, pieces| {
         let pieces = outer.map_or(pieces.to_vec(), |(number, _)| with(pieces, number, spans[number].clone()));
         // What an open axis leaves of a gang is folded point by point.
-        match gang {
-            Some((number, _)) => {
+        match gang.last() {
+            Some(&(number, _)) => {
                 pieces[number].narrowed(b, 1, &mut |b, piece| fold_gang(b, &with(&pieces, number, piece)))
             }
             None => fold_gang(b, &pieces),
@@ -110,16 +113,21 @@ struct Folder<'a> {
     /// Of each accumulator, and of a register.
     lanes: u64,
     register: u64,
-    /// The axis along which several points are folded together, and how many.
-    gang: Option<(usize, u64)>,
+    /// The axes along which several points are folded together, and how many.
+    gang: Vec<(usize, u64)>,
 }
 
 impl Folder<'_> {
     /// The points that are folded together, from `first` on.
     fn members(&self, first: &[Index]) -> Vec<Vec<Index>> {
-        let mut members = vec![first.to_vec(); self.gang.map_or(1, |(_, count)| count as usize)];
-        if let Some((number, _)) = self.gang {
-            members.iter_mut().zip(0..).for_each(|(point, shift)| point[number] = first[number].clone() + shift);
+        let mut members = vec![first.to_vec()];
+        for &(number, count) in self.gang.iter().rev() {
+            let line = members.clone();
+            for (shift, mut point) in (1..count).flat_map(|shift| line.iter().map(move |point| (shift, point.clone())))
+            {
+                point[number] = first[number].clone() + shift;
+                members.push(point);
+            }
         }
         members
     }
@@ -167,7 +175,7 @@ impl Folder<'_> {
         let (extent, all) = (self.space[number], trips(loops));
         if let Some(extent) = extent.fixed()
             && all.saturating_mul(self.body.stage.exprs.len() as u64) <= UNROLLED
-            && all <= 9
+            && all <= UNROLLED_STEPS
         {
             for start in (0..extent).step_by(step as usize) {
                 visit(b, Span::new(Index::constant(start), step.min(extent - start)), into);

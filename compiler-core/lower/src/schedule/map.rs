@@ -9,18 +9,17 @@ use super::vectorize::Vectors;
 use super::{Context, batches, transpose};
 
 pub fn emit(b: &mut Builder, cx: &mut Context, stage: &Stage, spans: &[Span]) {
-    match cx.vectors(stage, spans) {
-        Vectors { along: Some((along, lanes)), across: Some((across, loads)), .. } => {
-            transpose::emit(b, cx, stage, spans, [across, along], lanes, &loads);
+    let Vectors { along, across, batch, .. } = cx.vectors(stage, spans);
+    batches::emit(b, cx, stage, spans, &batch, |b, cx, stage, spans| {
+        if let (Some((along, lanes)), Some((across, loads))) = (along, &across) {
+            return transpose::emit(b, cx, stage, spans, [*across, along], lanes, loads);
         }
-        Vectors { along, batch, .. } => batches::emit(b, cx, stage, spans, &batch, |b, cx, stage, spans| {
-            let body = Body::new(b, cx, stage);
-            nest(b, spans, along.as_slice(), &mut |b, pieces| {
-                let (point, _) = with_lanes(b, pieces);
-                body.at(&point).store(b);
-            });
-        }),
-    }
+        let body = Body::new(b, cx, stage);
+        nest(b, spans, along.as_slice(), &mut |b, pieces| {
+            let (point, _) = with_lanes(b, pieces);
+            body.at(&point).store(b);
+        });
+    });
 }
 
 /// What a stage does with its result, as a map that loads that from `held`.

@@ -39,6 +39,7 @@ use davit_ir::text::join;
 use davit_ir::types::volume;
 use davit_ir::{DType, Size};
 use loops::{Span, space, starts};
+pub use map::epilogue;
 use tiling::{Blocks, Tiling, blocks, thin_blocks, tiling};
 pub use tiling::{panel_width, streams};
 use vectorize::{Vectors, vectorize};
@@ -91,7 +92,7 @@ pub fn choices(dispatch: &Dispatch, machine: &Machine) -> Vec<String> {
         let name = stage.kind.name();
         let Some((number, lanes)) = along else { return format!("{name} takes one element at a time") };
         let across = across.map_or("", |_| ", and transposes its loads");
-        let gang = gang.map_or(String::new(), |(other, count)| format!(", and {count} along axis {other}"));
+        let gang = join(gang.iter().map(|(other, count)| format!(", and {count} along axis {other}")), "");
         format!("{name} takes {lanes} elements at once along axis {number}{gang}{across}")
     };
     dispatch.stages.iter().map(choice).collect()

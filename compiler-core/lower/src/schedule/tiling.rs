@@ -9,11 +9,11 @@ use davit_ir::{DType, Size};
 use davit_ir::machine::Machine;
 use davit_ir::types::volume;
 
-use super::CACHE_LINE;
 use super::loops::{Span, even};
 use super::thin::{self, Along};
 use super::tile::Steps;
-use super::vectorize::{TURNED_ROWS, vectorize};
+use super::vectorize::{CROWDED_BYTES, TURNED_ROWS, vectorize};
+use super::CACHE_LINE;
 use crate::graph::axis;
 
 /// Work of fewer instructions than this, a few microseconds, is done before other threads could help.
@@ -44,8 +44,8 @@ const BOUND_ROWS: u64 = 8;
 /// The most rows of a register tile, which is `MAX_ROWS` in the microkernels.
 const TILE_ROWS: u64 = 12;
 
-/// Rows that are unevenly spaced take an address register each, and x86 has no more to spare. Rows a multiple of 2 KB
-/// apart fall in two sets of L1 at most, whose eight ways the panel needs one of.
+/// Rows that are unevenly spaced take an address register each, and x86 has no more to spare. Crowded rows share
+/// the eight ways of a set of L1, of which the panel needs one.
 const CROWDED_ROWS: u64 = 7;
 
 /// Sorting a line costs about this many passes over it: the logarithm of a usual length, times a few steps for each.
@@ -178,7 +178,7 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
             _ => 2,
         };
     let limit = match contraction.lhs.index.stride(axis(rank - 2)) {
-        Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(2048) => TILE_ROWS,
+        Some(stride) if !all_rows.is_open() && !(stride * bytes).is_multiple_of(CROWDED_BYTES) => TILE_ROWS,
         _ => CROWDED_ROWS,
     };
     // A matrix unit takes a square of rows and steps at once, so it needs a few of both to be any quicker.
@@ -261,10 +261,14 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
             contraction_cost(machine, stage, contraction)
         } else {
             let vectors = vectorize(machine, stage, &typical(&stage.space()), |memory| dispatch.array(memory).dtype);
-            vectors.along.into_iter().chain(vectors.gang).for_each(|(number, unit)| needs(number, unit));
+            vectors
+                .along
+                .into_iter()
+                .chain(vectors.gang.iter().copied())
+                .for_each(|(number, unit)| needs(number, unit));
             vectors.across.iter().for_each(|&(other, _)| needs(other, TURNED_ROWS));
             match vectors.batch[..] {
-                [(other, rows), _] => needs(other, rows),
+                [(other, rows), _, ..] => needs(other, rows),
                 // In a group, so many rows would not stay in L1 from one stage to the next.
                 [(number, _)] if dispatch.stages.len() == 1 => needs(number, machine.lanes(DType::F32)),
                 _ => {}

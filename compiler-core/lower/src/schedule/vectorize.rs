@@ -8,6 +8,8 @@ use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 use davit_ir::{DType, Size};
 
+use super::CACHE_LINE;
+use super::fold::UNROLLED_STEPS;
 use super::loops::even;
 use super::scope::{SHUFFLED_STRIDE, is_switch};
 use super::tiling::may_be_few;
@@ -19,6 +21,9 @@ const HEAVY: u64 = 16;
 /// How many results lie along the last axis of a batch.
 const BATCH: u64 = 64;
 
+/// Lines that are a multiple of this apart fall in two sets of L1 at most.
+pub const CROWDED_BYTES: u64 = 2048;
+
 /// A transposition takes this many rows at once: whole cache lines, and two of them, since they are fetched in pairs.
 pub const TURNED_ROWS: u64 = 32;
 
@@ -28,8 +33,8 @@ pub struct Vectors {
     pub along: Option<(usize, u64)>,
     /// A second axis, along which these loads are contiguous instead. They are transposed in square blocks.
     pub across: Option<(usize, Vec<ExprId>)>,
-    /// An axis along which a reduction folds several points together, and how many.
-    pub gang: Option<(usize, u64)>,
+    /// The axes along which a reduction folds several points together, and how many.
+    pub gang: Vec<(usize, u64)>,
     /// The axes and sizes of a [batch](super::batches) of results, if they wait for a map that finishes them.
     pub batch: Vec<(usize, u64)>,
     /// About how many instructions the stage takes.
@@ -71,7 +76,7 @@ impl Model<'_> {
         let across = self.transposed(number, &varies);
         let turn = self.turned(number, &varies).filter(|_| across.is_none());
         let cost = self.cost(Some(number), across.as_ref().map_or(&[], |(_, loads)| loads), turn.is_some());
-        let gang = self.gang(number, &varies);
+        let gang = self.gang(number, &varies, turn.is_none());
         // Several registers at once hide the latency of a long formula, and of a fold's accumulator.
         let scattered =
             self.stage.accesses().any(|access| self.step(access, number, &varies).is_none_or(|step| step > 1));
@@ -81,16 +86,17 @@ impl Model<'_> {
         let ragged =
             |registers: u64| extent.is_open() && !extent.is_multiple_of(self.lanes * registers) && (heavy || !is_fold);
         let registers = match self.stage.kind {
-            _ if gang.is_some() || scattered || self.stage.stores.len() > 2 => 1,
+            _ if !gang.is_empty() || scattered || self.stage.stores.len() > 2 => 1,
             Kind::Reduce(_) if !heavy => 4,
             Kind::Map if heavy && self.registers >= 32 && self.stage.exprs.len() <= 32 => 4,
             _ => 2,
         };
         let registers = [registers, registers / 2].into_iter().find(|&count| count > 0 && !ragged(count)).unwrap_or(1);
         let lanes = (self.lanes * registers).min(MAX_LANES).min(self.space[number].next_power_of_two());
-        let rows = turn.map(|other| (other, TURNED_ROWS)).or(gang.filter(|_| self.final_cost() > HEAVY / 2));
-        let batch = match rows {
-            Some(rows) => vec![rows, (number, BATCH)],
+        let batch = match turn {
+            _ if let Some((other, _)) = across => self.whole_lines([other, number]),
+            Some(other) => vec![(other, TURNED_ROWS), (number, BATCH)],
+            None if !gang.is_empty() && self.final_cost() > HEAVY / 2 => [&gang[..], &[(number, BATCH)]].concat(),
             None => Vec::from_iter(self.finish(number).map(|other| (other, BATCH))),
         };
         Some(Vectors { along: Some((number, lanes)), across, gang, batch, cost })
@@ -110,8 +116,8 @@ impl Model<'_> {
         matches!(&self.stage.kind, Kind::Reduce(fold) if fold.inits.len() == 1)
     }
 
-    /// A gang pays if its points load one vector alike, as they do a filter's.
-    fn gang(&self, along: usize, varies: &[bool]) -> Option<(usize, u64)> {
+    /// A gang pays if its points load one vector alike, as they do a filter's. It `may_stack` two lines of them.
+    fn gang(&self, along: usize, varies: &[bool], may_stack: bool) -> Vec<(usize, u64)> {
         let (rank, deep) = (self.stage.extents.len(), self.deep());
         let steps = || (0..deep.len()).filter(|&position| deep[position]);
         let loads =
@@ -119,16 +125,32 @@ impl Model<'_> {
         let light = steps().map(|position| self.op_cost(position)).sum::<u64>() <= HEAVY;
         let contiguous = loads().all(|load| matches!(self.step(load, along, varies), Some(0 | 1)));
         if !self.is_single_fold() || along >= rank || !light || !contiguous {
-            return None;
+            return Vec::new();
         }
         let is_shared = |load: &Access, other: usize| {
             load.index.uses(axis(along))
                 && load.index.uses_any(|name| name >= axis(rank))
                 && !load.index.uses(axis(other))
         };
-        let other = (0..rank).rfind(|&n| n != along && self.space[n] > 1 && loads().any(|load| is_shared(load, n)))?;
+        let mut others =
+            (0..rank).rev().filter(|&n| n != along && self.space[n] > 1 && loads().any(|load| is_shared(load, n)));
+        let Some(other) = others.next() else { return Vec::new() };
         // Registers hold each point's sum, and as many inputs, which its neighbours read at the next steps.
-        Some((other, even(self.stage.extents[other], (self.registers * 3 / 8).clamp(2, 8), 1)))
+        let points = (self.registers * 3 / 8).clamp(2, 8);
+        // Two lines of a window of stride 1 share most of their inputs too, if each still has a few points.
+        let slides = |load: &Access, down: usize| {
+            let step = load.index.stride(axis(down)).filter(|&step| step != 0);
+            step.is_some() && (rank..self.space.len()).any(|number| load.index.stride(axis(number)) == step)
+        };
+        let is_unrolled = volume(&self.space[rank..]) <= UNROLLED_STEPS;
+        let stacks = |&down: &usize| {
+            let is_even = self.stage.extents[down].is_multiple_of(2);
+            may_stack && is_unrolled && points >= 8 && is_even && loads().any(|load| slides(load, down))
+        };
+        match others.next().filter(stacks) {
+            Some(down) => vec![(down, 2), (other, even(self.stage.extents[other], points / 2, 1))],
+            None => vec![(other, even(self.stage.extents[other], points, 1))],
+        }
     }
 
     /// A second axis along which the stage's one store is contiguous, if it is not along the vectors.
@@ -141,6 +163,18 @@ impl Model<'_> {
         let suits = computes && along < rank && self.fills(along);
         let is_apart = suits && is_direct && self.step(to, along, varies).is_none_or(|step| step > SHUFFLED_STRIDE);
         (0..rank).rfind(|&other| is_apart && self.fills(other) && to.index.stride(axis(other)) == Some(Size::ONE))
+    }
+
+    /// A batch of whole cache lines for a transposition whose vectors fill only part of one, if the lines that it stores
+    /// fall in one set of L1. They would otherwise evict each other between their parts.
+    fn whole_lines(&self, [across, along]: [usize; 2]) -> Vec<(usize, u64)> {
+        let [Store { to, value }] = &self.stage.stores[..] else { return Vec::new() };
+        let bytes = self.dtypes[value.index()].bytes();
+        let is_crowded =
+            to.index.stride(axis(across)).is_some_and(|apart| (apart * bytes).is_multiple_of(CROWDED_BYTES));
+        let line = CACHE_LINE / bytes;
+        let pays = is_crowded && self.lanes < line && to.index.stride(axis(along)) == Some(Size::ONE);
+        if pays { vec![(across, line), (along, line)] } else { Vec::new() }
     }
 
     /// Whether an axis is long enough for the side of a square that registers can transpose.

@@ -7,8 +7,8 @@ use davit_ir::scalar::Scalar;
 use davit_ir::{DType, tensor};
 use expect_test::expect;
 
-use super::{lowered, lowered_within};
-use crate::{Lowered, lower};
+use super::{lowered, lowered_by, lowered_within};
+use crate::{Lowered, PASSES, lower};
 
 fn last_kernel(source: &str) -> Kernel {
     lowered_within(1e-5, &[], source).kernels.pop().unwrap()
@@ -174,4 +174,27 @@ fn the_extremes_of_floats_heed_every_nan_and_the_signs_of_zeros() {
             davit_interp::hal::run((&hal, &kernels), (0, &program.functions[0].signature), &[], &[&shape], &[&input]);
         assert_eq!(floats(got.unwrap()), floats(davit_interp::run(&program, 0, &[], &[&shape], &[&input]).unwrap()));
     }
+}
+
+#[test]
+fn a_transposition_stores_whole_lines_where_they_share_a_set_of_the_cache() {
+    let locals = |rows: u64| {
+        let source = format!(
+            r#"func "f"(%x "x": {rows}x21xf32) -> ("y": 21x{rows}xf32) {{
+            %y = view %x [i1, i0] : 21x{rows}xf32
+            return %y }}"#
+        );
+        count(&last_kernel(&source), ["local", "256xf32"])
+    };
+    assert_eq!([512, 520].map(locals), [1, 0]);
+}
+
+#[test]
+fn two_lines_of_a_window_share_their_loads_where_registers_allow() {
+    let source = r#"func "f"(%x "x": 6x10x16xf32, %w "w": 3x3x16xf32) -> ("y": 4x8x16xf32) {
+        %y = contract %x, %w [i0 + i3, i1 + i4, i2] [i3, i4, i2] depth [3, 3] : 4x8x16xf32
+        return %y }"#;
+    let machine = Machine { vector_bytes: 64, vector_registers: 32, ..Machine::AVX2 };
+    // Two lines of four results read four lines of six inputs.
+    assert_eq!(count(&lowered_by((PASSES, &machine), 0.0, &[], source).kernels[0], ["= b0[", ""]), 24);
 }
