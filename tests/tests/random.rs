@@ -66,7 +66,7 @@ fn cramped(machine: Machine) -> Machine {
 
 #[test]
 fn lowered_kernels_stay_in_bounds_and_agree() {
-    let wide = Machine { vector_bytes: 64, vector_registers: 32, byte_products: true, ..Machine::AVX2 };
+    let wide = Machine { vector_bytes: 64, vector_registers: 32, byte_products: Some(DType::U8), ..Machine::AVX2 };
     let wide = Machine { bf16_pairs: true, matrix_rows: 16, ..wide };
     let narrow = Machine {
         vector_bytes: 16,
@@ -76,7 +76,8 @@ fn lowered_kernels_stay_in_bounds_and_agree() {
         tile_routine: false,
         ..Machine::AVX2
     };
-    check_on_vm(&[Machine::AVX2, wide, narrow, cramped(wide), cramped(narrow)], seeds(0..1000));
+    let signed = Machine { byte_products: Some(DType::I8), ..narrow };
+    check_on_vm(&[Machine::AVX2, wide, narrow, cramped(wide), cramped(signed)], seeds(0..1000));
     // Here a strided load covers the gaps that a ragged tile leaves in a local.
     check_on_vm(&[wide], 70_013_561..70_013_562);
 }

@@ -15,6 +15,7 @@ declare module "#bindings" {
     bounds: [name: string, min: number, max: number][];
     maySpecialize: boolean;
     checkIndices: boolean;
+    signedBytes: boolean | undefined;
   }
 
   export type Compiled = [Signature[], constantBytes: number[], Variant, executable: Uint8Array<ArrayBuffer>];

@@ -1,6 +1,7 @@
 /** An imported model: what can be shown, saved and loaded. */
 
 import type { Compilation, Compiled, Options } from "#bindings";
+import { signedBytes } from "./bytes.js";
 import { Core, startShaderEmitter } from "./core.js";
 import type { ModuleOptions } from "./modules.js";
 import { DavitError, ensure } from "./runtime/error.js";
@@ -80,6 +81,7 @@ export class Program {
       maySpecialize,
       // On a GPU, each check would wait for the work before it.
       checkIndices: !!options.isSession && options.target !== "webgpu",
+      signedBytes: signedBytes(),
     };
     const files: [Store, ...Store[]] = [model, ...external, ...weights];
     const compilation = core.guard(() => new core.bindings.Compilation(files, request));

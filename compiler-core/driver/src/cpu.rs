@@ -133,7 +133,7 @@ impl Abilities {
             index: if matches!(architecture, "x86" | "arm") { DType::I32 } else { DType::I64 },
             l1_bytes,
             l2_bytes,
-            byte_products: microkernels.len() > 1,
+            byte_products: (microkernels.len() > 1).then_some(if is_aarch64 { DType::I8 } else { DType::U8 }),
             byte_pairs: vector_bytes > 16,
             bf16_pairs: self.has("avx512bf16"),
             matrix_rows: if self.has("amx") { 16 } else { 0 },

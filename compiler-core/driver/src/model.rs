@@ -161,7 +161,7 @@ impl Model {
     /// The variant of a program that was lowered for this target.
     pub fn assemble(Lowered { kernels, hal, .. }: Lowered, target: &Target) -> Result<Variant<Code>> {
         let (format, executable) = match target.backend {
-            Backend::Wasm { relaxed } => ("wasm", Code::Executable(wasm::module(&kernels, relaxed)?)),
+            Backend::Wasm { machine } => ("wasm", Code::Executable(wasm::module(&kernels, &machine)?)),
             Backend::Shader { language: Language::Spirv, .. } => ("spv", Code::Kernels(kernels)),
             Backend::Shader { language: Language::Wgsl, .. } => ("wgsl", Code::Kernels(kernels)),
             Backend::Rocm { .. } => ("hsaco", Code::Kernels(kernels)),

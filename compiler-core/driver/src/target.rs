@@ -2,7 +2,7 @@
 
 use davit_ir::machine::{Cpu, Machine};
 use davit_ir::text::list;
-use davit_ir::{Diagnostic, Result};
+use davit_ir::{DType, Diagnostic, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::Language;
@@ -27,8 +27,8 @@ pub enum Backend {
     Llvm { machine: Machine, cpu: Cpu },
     /// The same, for an AMD GPU.
     Rocm { machine: Machine, chip: String },
-    /// The core encodes them as WebAssembly, with or without relaxed SIMD.
-    Wasm { relaxed: bool },
+    /// The core encodes them as WebAssembly.
+    Wasm { machine: Machine },
     /// The core turns them into shaders, for Vulkan or WebGPU.
     Shader { machine: Machine, language: Language },
     /// A name for the targets that begin with it and a dash. A module holds them all, and its loader chooses.
@@ -40,8 +40,8 @@ impl Target {
     pub fn machine(&self) -> Option<Machine> {
         match self.backend {
             Backend::Interpreter | Backend::Family => None,
-            Backend::Wasm { relaxed } => Some(davit_emit::wasm::machine(relaxed)),
             Backend::Vm { machine }
+            | Backend::Wasm { machine }
             | Backend::Llvm { machine, .. }
             | Backend::Rocm { machine, .. }
             | Backend::Shader { machine, .. } => Some(machine),
@@ -51,7 +51,7 @@ impl Target {
     /// The same target, with the core's own expansion in place of the back end's microkernels.
     pub fn without_microkernels(mut self) -> Target {
         if let Backend::Llvm { machine, .. } = &mut self.backend {
-            (machine.tile_routine, machine.byte_products, machine.byte_pairs) = (false, false, false);
+            (machine.tile_routine, machine.byte_products, machine.byte_pairs) = (false, None, false);
             (machine.bf16_pairs, machine.matrix_rows) = (false, 0);
         }
         self
@@ -61,6 +61,15 @@ impl Target {
     pub fn with_bf16_products(mut self) -> Target {
         if let Backend::Llvm { machine, .. } = &mut self.backend {
             machine.rounds_factors = true;
+        }
+        self
+    }
+
+    /// The same target, for an engine whose relaxed product of signed bytes by these `bytes` is exact. Engines differ in
+    /// that, so such code must not leave the one that was asked.
+    pub fn with_byte_products(mut self, bytes: Option<DType>) -> Target {
+        if let Backend::Wasm { machine } = &mut self.backend {
+            machine.byte_products = bytes.filter(|_| machine.byte_pairs);
         }
         self
     }
@@ -137,15 +146,11 @@ impl Registry {
 }
 
 fn webassembly() -> [Target; 3] {
+    let wasm = |relaxed| Backend::Wasm { machine: davit_emit::wasm::machine(relaxed) };
     let targets = [
         ("wasm", "the best WebAssembly that the engine takes", "wasm32 simd128", Backend::Family),
-        ("wasm-simd", "WebAssembly with SIMD", "wasm32 simd128", Backend::Wasm { relaxed: false }),
-        (
-            "wasm-relaxed",
-            "WebAssembly with relaxed SIMD",
-            "wasm32 simd128 relaxed-simd",
-            Backend::Wasm { relaxed: true },
-        ),
+        ("wasm-simd", "WebAssembly with SIMD", "wasm32 simd128", wasm(false)),
+        ("wasm-relaxed", "WebAssembly with relaxed SIMD", "wasm32 simd128 relaxed-simd", wasm(true)),
     ];
     targets.map(|(name, description, requires, backend)| Target {
         name: name.into(),

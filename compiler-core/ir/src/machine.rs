@@ -25,8 +25,8 @@ pub struct Machine {
     pub l2_bytes: u64,
     /// Whether the back end has routines for the tile operation and for packing. If not, the core expands them.
     pub tile_routine: bool,
-    /// Whether that routine has an instruction that sums four products of bytes.
-    pub byte_products: bool,
+    /// If an instruction sums four products by signed bytes, the type of the other side's: `I8` or `U8`.
+    pub byte_products: Option<DType>,
     /// Whether an instruction sums two products of bytes in 16 bits.
     pub byte_pairs: bool,
     /// Whether the tile routine sums two products of bf16 in a step, and whether f32 may be rounded for it.
@@ -51,7 +51,7 @@ impl Machine {
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
         tile_routine: true,
-        byte_products: false,
+        byte_products: None,
         byte_pairs: true,
         bf16_pairs: false,
         rounds_factors: false,

@@ -44,7 +44,7 @@ fn check_with(board: Board, file: &str, options: &[&str]) {
     let [floats, halves] = ["f32", "f16"].map(|factor| scheduled_tile(&target, [factor, "f32"]).unwrap());
     // Without instructions for bytes the schedule calls no routine for them, and so has no sizes of its own.
     let bytes = scheduled_tile(&target, ["i8", "i32"]);
-    assert_eq!(bytes.is_some(), processor(&target).0.byte_products);
+    assert_eq!(bytes.is_some(), processor(&target).0.byte_products.is_some());
     // The query is of the vector registers, so it says nothing of a matrix unit's rows.
     let bytes = bytes.filter(|&[rows, ..]| rows != processor(&target).0.matrix_rows);
     let sizes = [floats, halves, bytes.unwrap_or([floats[0], floats[1], 4])];

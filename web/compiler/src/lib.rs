@@ -10,7 +10,7 @@ use davit_driver::{Backend, Code, GivenInput, Model, Outline, Registry, Request,
 use davit_driver::{decode, encode};
 use davit_ir::dvm::Variant;
 use davit_ir::kernel::Kernel;
-use davit_ir::{Diagnostic, Fault, Result, Signature, SourceId, ensure};
+use davit_ir::{DType, Diagnostic, Fault, Result, Signature, SourceId, ensure};
 use davit_lower::Paging;
 use js_sys::{Function, JSON, Uint8Array};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ struct Options {
     /// Whether a model whose shapes cannot stay open may leave them for [`Compilation::specialize`] to choose.
     may_specialize: bool,
     check_indices: bool,
+    /// Whether the bytes that this engine multiplies exactly in fours are signed, if there are such.
+    signed_bytes: Option<bool>,
 }
 
 /// An imported model.
@@ -41,6 +43,7 @@ pub struct Compilation {
     model: Model,
     request: Request,
     may_specialize: bool,
+    byte_products: Option<DType>,
     /// Empty unless it is compiled for each shape.
     outlines: Vec<Outline>,
     state: growth::State,
@@ -70,7 +73,7 @@ impl Compilation {
     #[wasm_bindgen(constructor)]
     pub fn new(buffers: Vec<Store>, options: JsValue) -> Thrown<Compilation> {
         throwing(|| {
-            let Options { external_files, entries, shapes, dims, bounds, may_specialize, check_indices } =
+            let Options { external_files, entries, shapes, dims, bounds, may_specialize, check_indices, signed_bytes } =
                 serde_wasm_bindgen::from_value(options).map_err(malformed)?;
             let mut files = (0..).zip(&buffers).map(|(number, buffer)| Source {
                 id: SourceId(number),
@@ -86,7 +89,9 @@ impl Compilation {
             let imported = Model::import(&buffers, request.clone());
             let model = Model { program: Default::default(), notes: Vec::new() };
             let (outlines, state, shader_emitter) = Default::default();
-            let mut this = Compilation { buffers, model, request, may_specialize, outlines, state, shader_emitter };
+            let byte_products = signed_bytes.map(|signed| if signed { DType::I8 } else { DType::U8 });
+            let mut this =
+                Compilation { buffers, model, request, may_specialize, byte_products, outlines, state, shader_emitter };
             match imported {
                 Ok(model) => this.model = model,
                 Err(refusal) => this.await_shapes(refusal)?,
@@ -114,7 +119,7 @@ impl Compilation {
             if !self.outlines.is_empty() {
                 return Ok(None);
             }
-            match self.variant(&web_target(target)?) {
+            match self.variant(&self.target(target)?) {
                 Ok(variant) => Ok(Some(part(&self.model, &variant))),
                 Err(refusal) => self.await_shapes(refusal).map(|()| None),
             }
@@ -130,7 +135,7 @@ impl Compilation {
             let found = if stays_open { Model::outline(&self.buffers, self.request.clone())?.0 } else { Vec::new() };
             let outline = self.outlines.iter().chain(&found).find(|outline| outline.name == entry);
             let outline = outline.ok_or_else(|| Diagnostic::bug(format!("`{entry}` has no outline")))?;
-            let target = web_target(target)?;
+            let target = self.target(target)?;
             let inputs = outline.inputs.iter().zip(shapes);
             let (open, fixed): (Vec<_>, Vec<_>) = inputs.partition(|(input, _)| input.is_open());
             let given = open.into_iter().map(|(input, shape)| GivenInput { name: Some(input.name.clone()), shape });
@@ -172,7 +177,7 @@ impl Compilation {
     /// The text of a stage. Lines of `tensor`, `flow` and `hal` end with their source locations.
     pub fn text(&self, target: &str, stage: &str) -> Thrown<String> {
         throwing(|| {
-            let (target, stage) = (web_target(target)?, Stage::from_name(stage)?);
+            let (target, stage) = (self.target(target)?, Stage::from_name(stage)?);
             let lowered = || self.model.lower(&target)?.ok_or_else(|| stage.missing_from(&target.name));
             match stage {
                 Stage::Tensor => Ok(self.model.tensor_program()),
@@ -189,7 +194,7 @@ impl Compilation {
     /// For each entry point and each of its dispatches, the dispatches whose results it reads.
     pub fn dependencies(&self, target: &str) -> Thrown<JsValue> {
         throwing(|| {
-            let flow = self.model.lower(&web_target(target)?)?.map(|lowered| lowered.flow).unwrap_or_default();
+            let flow = self.model.lower(&self.target(target)?)?.map(|lowered| lowered.flow).unwrap_or_default();
             Ok(plain(&flow.entries.iter().map(|steps| graph::dependencies(&flow, steps)).collect::<Vec<_>>()))
         })
     }
@@ -218,6 +223,11 @@ impl Compilation {
 }
 
 impl Compilation {
+    /// The target for code that runs in this engine, and is not saved.
+    fn target(&self, name: &str) -> Result<Target> {
+        Ok(Registry::new(None).select_one(&[name.into()])?.with_byte_products(self.byte_products))
+    }
+
     /// Leaves the model to be compiled for each shape, if its open ones may be the cause of this refusal.
     fn await_shapes(&mut self, refusal: Diagnostic) -> Result<()> {
         let may_help = self.may_specialize && refusal.fault == Fault::Unsupported;
@@ -269,10 +279,6 @@ fn part(model: &Model, variant: &Variant<Vec<u8>>) -> Vec<JsValue> {
 
 fn malformed(error: serde_wasm_bindgen::Error) -> Diagnostic {
     Diagnostic::invalid(format!("an option is malformed: {error}"))
-}
-
-fn web_target(name: &str) -> Result<Target> {
-    Registry::new(None).select_one(&[name.into()])
 }
 
 fn throwing<T>(work: impl FnOnce() -> Result<T>) -> Thrown<T> {

@@ -186,9 +186,12 @@ impl Translator<'_> {
             }
             Expr::Apply(op, _) if ty.lanes == 1 => self.code.scalar_op(*op, &operands, ty.dtype),
             Expr::Apply(op, values) => self.vector_op(*op, values, operands, ty),
-            Expr::DotQuads(_) => unreachable!("the machine has no products of bytes"),
-            Expr::DotPairs(..) => {
-                let dot = if ty.dtype == DType::I32 { I32x4DotI16x8S } else { I16x8RelaxedDotI8x16I7x16S };
+            Expr::DotQuads(_) | Expr::DotPairs(..) => {
+                let dot = match (expr, ty.dtype) {
+                    (Expr::DotQuads(_), _) => I32x4RelaxedDotI8x16I7x16AddS,
+                    (_, DType::I32) => I32x4DotI16x8S,
+                    _ => I16x8RelaxedDotI8x16I7x16S,
+                };
                 let parts = self.code.each_part(&operands, |code| code.op(dot.clone()));
                 self.code.assemble(ty, parts)
             }

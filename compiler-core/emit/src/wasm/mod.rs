@@ -33,15 +33,9 @@ pub const fn machine(relaxed: bool) -> Machine {
         vector_registers: 15,
         fma: relaxed,
         f16_convert: false,
-        rounding: true,
         index: DType::I32,
         tile_routine: false,
-        exact_max: false,
-        byte_products: false,
         byte_pairs: relaxed,
-        bf16_pairs: false,
-        rounds_factors: false,
-        matrix_rows: 0,
         ..Machine::AVX2
     }
 }
@@ -54,8 +48,8 @@ const MAX_FUNCTION_BYTES: usize = 7_654_321;
 const KERNEL_TYPE: u32 = 0;
 const RUN_TYPE: u32 = 1;
 
-/// Encodes verified kernels that were scheduled for [`machine`]`(relaxed)`.
-pub fn module(kernels: &[Kernel], relaxed: bool) -> Result<Vec<u8>> {
+/// Encodes verified kernels that were scheduled for a [`machine`].
+pub fn module(kernels: &[Kernel], machine: &Machine) -> Result<Vec<u8>> {
     let count = kernels.len() as u32;
     let mut types = TypeSection::new();
     types.ty().function([ValType::I32; 3], []);
@@ -63,7 +57,7 @@ pub fn module(kernels: &[Kernel], relaxed: bool) -> Result<Vec<u8>> {
 
     let (mut functions, mut code, mut function_names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());
     for (number, kernel) in (0..).zip(kernels) {
-        let (body, locals) = function::translate(kernel, relaxed);
+        let (body, locals) = function::translate(kernel, machine.fma);
         if locals > MAX_LOCALS || body.byte_len() > MAX_FUNCTION_BYTES || kernel.tiles.fixed() > Some(i32::MAX as u64) {
             return Err(Diagnostic::limit(format!("the kernel {} is too large for WebAssembly", kernel.name)));
         }

@@ -252,8 +252,8 @@ impl State<'_> {
             }
             Expr::DotQuads(operands) => {
                 let [x, y, sum] = operands.map(|operand| of(&operand)[lane]);
-                ensure!(y.is_none_or(|y| y.bits() & 0x8080_8080 == 0), "`{expr}` is undefined for a negative byte");
-                x.zip(y).zip(sum).map(|((x, y), sum)| multiply_add(Factors::Bytes(DType::I8), x, y, sum))
+                let bytes = |y: Scalar| Factors::Bytes(if y.dtype().is_signed() { DType::I8 } else { DType::U8 });
+                x.zip(y).zip(sum).map(|((x, y), sum)| multiply_add(bytes(y), y, x, sum))
             }
             Expr::DotPairs(x, y) => {
                 let is_negative = of(y)[2 * lane..][..2].iter().flatten().any(|y| y.to_int() < 0);

@@ -132,7 +132,8 @@ pub enum Expr {
     /// A machine with `byte_pairs` also takes a register of `I8`, and gives `I16`. No byte of the second is negative.
     DotPairs(Value, Value),
     /// On a machine with `byte_products`, of three registers of `I32`: the third, plus the four products of the signed
-    /// bytes in each lane of the others. No byte of the second is negative.
+    /// bytes in each lane of the others. The second is `U32` if its bytes are unsigned. They are of the machine's kind,
+    /// or under 128.
     DotQuads([Value; 3]),
     /// The chosen lanes of two vectors of one type, numbered through both. One lane gives a scalar.
     Shuffle(Value, Value, Vec<u8>),

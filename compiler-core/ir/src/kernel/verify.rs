@@ -146,7 +146,10 @@ impl Scopes<'_> {
                 matches!((factor.dtype, ty.dtype), (DType::I8, DType::I16) | (DType::I16, DType::I32))
                     && types == [factor; 2]
             }
-            Expr::DotQuads(_) => ty.dtype == DType::I32 && types == [ty; 3],
+            Expr::DotQuads(_) => {
+                let second = [ty, Type { dtype: DType::U32, ..ty }].contains(&types[1]);
+                ty.dtype == DType::I32 && [types[0], types[2]] == [ty; 2] && second
+            }
             Expr::Shuffle(_, _, lanes) => {
                 types[0] == types[1]
                     && ty == Type { lanes: lanes.len() as u64, ..types[0] }

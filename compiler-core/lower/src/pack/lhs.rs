@@ -5,7 +5,7 @@ use davit_ir::index::axes;
 use davit_ir::types::volume;
 use davit_ir::{Size, TensorType, sizes};
 
-use super::joined;
+use super::{joined, signs};
 use crate::graph::{Graph, INITIALIZER, StageId, Work, access, axis, buffer_of, in_order};
 
 /// Copies a left side into rows along the depth, if each step of that would otherwise fetch from another page.
@@ -31,12 +31,21 @@ pub fn transpose(graph: &mut Graph, id: StageId, lhs: &Access) -> Option<Access>
     Some(copy)
 }
 
-/// Copies the part of the left side that is read. Each element is converted, or is the first of a `group`: so many, so
-/// far apart, that are joined into a word.
-pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group: Option<(u64, Size)>) -> Access {
+/// The elements that are joined into a word: so many, so far apart.
+#[derive(Clone, Copy)]
+pub struct Group {
+    pub taken: u64,
+    pub apart: Size,
+    /// Whether signed bytes become unsigned ones, or the reverse.
+    pub flips: bool,
+}
+
+/// Copies the part of the left side that is read. Each element is converted, or is the first of a `group`.
+pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group: Option<Group>) -> Access {
     let &Contraction { ref lhs, dtype, parts, .. } = contraction;
     let (block, limit) = (graph.stages[id].block, graph.buffer(buffer_of(lhs)).ty.elements() - 1);
-    let ((min, max), (taken, apart)) = (lhs.index.range(), group.unwrap_or((1, Size::ZERO)));
+    let Group { taken, apart, flips } = group.unwrap_or(Group { taken: 1, apart: Size::ZERO, flips: false });
+    let (min, max) = lhs.index.range();
     let reach = apart * (taken as i64 - 1);
     let (first, last) = (min.max(-reach.min(0)), max.min(limit - reach.max(0)));
     let (mut extents, line) = (sizes![1, (last - first + 1).max(0)], apart * taken);
@@ -50,13 +59,14 @@ pub fn convert(graph: &mut Graph, id: StageId, contraction: &Contraction, group:
         }
     }
     // Bytes that fill their parts have no room for a sign, so the word's type tells it.
-    let dtype = if parts == 4 && graph.element(lhs.memory).is_unsigned() { dtype.unsigned() } else { dtype };
+    let dtype = if parts == 4 && graph.element(lhs.memory).is_unsigned() != flips { dtype.unsigned() } else { dtype };
     let buffer = graph.add_buffer(TensorType::new(dtype, &extents), Place::Temporary, block);
     let (mut stage, own) = (Stage::map(&extents), axes(&extents));
     let start = own[0].clone() * line + own[1].clone() + first;
     let load = |part: i64| stage.push(Expr::Load(access(buffer_of(lhs), start.clone() + apart * part)));
     let elements: Vec<ExprId> = (0..taken as i64).map(load).collect();
-    let value = joined(&mut stage, &elements, dtype);
+    let word = joined(&mut stage, &elements, dtype);
+    let value = if flips { signs::flipped(&mut stage, word, dtype) } else { word };
     stage.stores.push(Store { to: access(buffer, in_order(&extents)), value });
     graph.add_stage(Work { stage, block, origins: graph.stages[id].origins.clone() });
     access(buffer, index)

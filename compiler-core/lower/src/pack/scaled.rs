@@ -102,7 +102,7 @@ fn multiply(
     let (scale_runs, zero_runs) = (longest(weight_scale)?, longest(zero)?);
 
     // Each step takes one element from each part of the block, so that all are loaded contiguously.
-    let parts = if bits <= 4 && (machine.byte_pairs || machine.byte_products) { 4 } else { 2 };
+    let parts = if bits <= 4 && (machine.byte_pairs || machine.byte_products.is_some()) { 4 } else { 2 };
     let (steps, in_word, width) = (block / parts, 32 / parts / bits, panel_width(machine, F32, columns));
     let mut stage = Stage { depth: Size::all(&[depth / block, steps]), ..Stage::map(&product.extents) };
     let (own, order) = (axes(&stage.space()), [width, streams(columns, width)]);

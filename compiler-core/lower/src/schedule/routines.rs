@@ -8,19 +8,26 @@ use davit_ir::Size;
 use davit_ir::flow::Access;
 use davit_ir::index::Index;
 use davit_ir::kernel::{Builder, Factors, Memory, Pack, Statement, Tile};
+use davit_ir::machine::Machine;
 
 use super::Context;
 use super::loops::Span;
 use super::tile::{Steps, past};
 use crate::graph::axis;
 
-/// The arguments are those of [`tile::emit`](super::tile::emit). Four parts always have a routine, as do
-/// pairs of floats.
+/// Whether the tile must be a routine's, which is then the one to use a matrix unit.
+pub fn takes_words(machine: &Machine, sums: DType, parts: u64) -> bool {
+    machine.tile_routine && (parts == 4 || (parts == 2 && sums.is_float()))
+}
+
+/// The arguments are those of [`tile::emit`](super::tile::emit).
 pub fn tile(b: &mut Builder, cx: &Context, tile: &Tile, parts: u64, panel_steps: Size) -> bool {
     let [sums, rows, panel] = [tile.sums, tile.rows[0], tile.panel].map(|address| cx.element(address.memory));
     let factors = match (sums, panel) {
-        _ if parts == 4 => Factors::Bytes(if rows.is_signed() { DType::I8 } else { DType::U8 }),
-        (F32, _) if parts == 2 => Factors::Pairs,
+        (F32, _) if takes_words(cx.machine, sums, parts) => Factors::Pairs,
+        _ if takes_words(cx.machine, sums, parts) => {
+            Factors::Bytes(if rows.is_signed() { DType::I8 } else { DType::U8 })
+        }
         // The expansion streams several panels at once, which a routine cannot.
         (F32, F32 | F16 | BF16) if cx.machine.tile_routine && tile.columns <= tile.panel_stride => {
             Factors::Floats(panel)

@@ -28,7 +28,7 @@ pub fn sums(
 ) -> Vec<Value> {
     let (body, lanes) = (Body::new(b, cx, stage), cx.machine.lanes(F32));
     // Eight steps of two products, each of a byte and 4 bits, fit 16 bits.
-    let narrow = *parts == 4 && !cx.machine.byte_products;
+    let narrow = *parts == 4 && cx.machine.byte_products.is_none();
     let [zero, ones] = [0, 1].map(|value| {
         let value = b.constant(Scalar::int(if narrow { I16 } else { I32 }, value));
         b.splat(value, if narrow { 2 * lanes } else { lanes })

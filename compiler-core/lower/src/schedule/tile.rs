@@ -61,7 +61,7 @@ pub fn emit(b: &mut Builder, cx: &Context, tile: Tile, [outer, inner]: &[Steps; 
                 for ((&sum, &column), loaded) in sums.iter().zip(&columns).zip(&mut panel) {
                     let vector = *loaded.get_or_insert_with(|| widened(b, column));
                     let so_far = b.read(sum);
-                    let next = multiply_add(b, element, vector, so_far, pairs);
+                    let next = multiply_add(b, element, vector, so_far, parts);
                     b.assign(sum, next);
                 }
             }
@@ -102,11 +102,14 @@ fn load(b: &mut Builder, address: Address, distance: Index, lanes: u64) -> Value
     b.load(address, lanes, b.level())
 }
 
-fn multiply_add(b: &mut Builder, x: Value, y: Value, sum: Value, pairs: bool) -> Value {
+fn multiply_add(b: &mut Builder, x: Value, y: Value, sum: Value, parts: u64) -> Value {
     if b.ty(sum).dtype.is_float() {
         return b.apply(ScalarOp::MulAdd, &[x, y, sum]);
     }
-    let product = if pairs {
+    if parts == 4 {
+        return b.dot_quads([y, x, sum]);
+    }
+    let product = if parts == 2 {
         let x = b.relane(x, DType::I16);
         b.dot_pairs(x, y)
     } else {

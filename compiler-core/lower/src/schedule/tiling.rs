@@ -13,7 +13,7 @@ use super::loops::{Span, even};
 use super::thin::{self, Along};
 use super::tile::Steps;
 use super::vectorize::{CROWDED_BYTES, TURNED_ROWS, vectorize};
-use super::CACHE_LINE;
+use super::{CACHE_LINE, routines};
 use crate::graph::axis;
 
 /// Work of fewer instructions than this, a few microseconds, is done before other threads could help.
@@ -174,7 +174,7 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
         + match contraction.rhs {
             // Codes also need the words that they are taken from, and a mask.
             Panels::Scaled { .. } => vectors + 3,
-            _ if machine.fma && contraction.dtype.is_float() => 1,
+            _ if (machine.fma && contraction.dtype.is_float()) || contraction.parts == 4 => 1,
             _ => 2,
         };
     let limit = match contraction.lhs.index.stride(axis(rank - 2)) {
@@ -182,7 +182,7 @@ fn blocks_for(machine: &Machine, stage: &Stage, contraction: &Contraction, all_r
         _ => CROWDED_ROWS,
     };
     // A matrix unit takes a square of rows and steps at once, so it needs a few of both to be any quicker.
-    let has_routine = contraction.parts == 4 || (contraction.parts == 2 && contraction.dtype.is_float());
+    let has_routine = routines::takes_words(machine, contraction.dtype, contraction.parts);
     let fills = all_rows.typical().min(volume(&stage.depth).typical()) >= machine.matrix_rows;
     let on_matrices = has_routine && fills && !matches!(contraction.rhs, Panels::Scaled { .. });
     let in_vectors = ((machine.vector_registers - spare) / vectors).min(limit);

@@ -1,11 +1,13 @@
 //! Each pass alone, after only those that it needs. A snapshot has some lines of the graph before it, and after.
 
+use davit_ir::DType;
 use davit_ir::machine::{Gpu, Machine, MatrixUnit};
 use expect_test::{Expect, expect};
 
 use super::operands::{DEPTHWISE, LOOPED};
 use super::passes::{BORDERED, DONATED};
 use super::{lowered_by, parse, passes};
+use crate::PASSES;
 use crate::pipeline::form;
 
 /// Tests the last of the passes. The lines that hold one of the words are shown.
@@ -196,6 +198,54 @@ fn winograd() {
     );
 }
 
+/// A window of stride 2 down and 1 across, over a picture of two channels with an uneven border of nines.
+fn window(height: u64) -> String {
+    let (padded, results) = (height + 3, height / 2);
+    format!(
+        r#"func "f"(%x "x": {height}x40x2xf32) -> ("y": {results}x40x2xf32) {{
+        %nine = splat 9.0 : f32
+        %p = pad %x, %nine [2:1:0, 1:1:0, 0:0:0] : {padded}x42x2xf32
+        %w = constant @0 : 4x3x2xf32
+        %y = contract %p, %w [2*i0 + i3, i1 + i4, i2] [i3, i4, i2] depth [4, 3] : {results}x40x2xf32
+        return %y }}"#
+    )
+}
+
+#[test]
+fn rims() {
+    let machine = Machine { l2_bytes: 4 << 10, ..Machine::AVX2 };
+    check_on(
+        &machine,
+        &["rims"],
+        &["4x3x2xf32"],
+        &window(80),
+        &["map", "reduce", "load b1"],
+        expect![[r#"
+        s0: map [80, 40, 2] {
+        %0 = load b1[80*i0 + 2*i1 + i2]
+        s1: map [1, 2, 42, 2] {
+        s2: map [1, 1, 42, 2] {
+        s3: map [80, 1, 1, 2] {
+        s4: map [80, 1, 1, 2] {
+        s5: reduce [40, 40, 2] depth [4, 3] of %2 from %3 (f32, f32) { $2 = add $0, $1; $2 } {
+        s6: map [40, 40, 2] {
+
+        s7: reduce [1, 40, 2] depth [4, 3] of %7 from %8 (f32, f32) { $2 = add $0, $1; $2 } {
+        %0 = load b1[i2 + 2*((i1 + i4 + 39)%40) + 80*((i3 + 78)%80)]
+        s8: reduce [39, 1, 2] depth [4, 3] of %5 from %6 (f32, f32) { $2 = add $0, $1; $2 } {
+        %0 = load b1[160*i0 + i2 + 80*i3 + 2*((i4 + 39)%40)]
+        s9: reduce [39, 1, 2] depth [4, 3] of %5 from %6 (f32, f32) { $2 = add $0, $1; $2 } {
+        %0 = load b1[160*i0 + i2 + 80*i3 + 2*((i4 + 38)%40)]
+        s5: reduce [39, 38, 2] depth [4, 3] of %2 from %3 (f32, f32) { $2 = add $0, $1; $2 } {
+        %0 = load b1[160*i0 + 2*i1 + i2 + 80*i3 + 2*i4]
+        s6: map [40, 40, 2] {
+    "#]],
+    );
+    // Here the rim would be most of the work.
+    let graph = form(&parse(&["4x3x2xf32"], &window(6)).0, &machine, &passes(&["rims"])).unwrap();
+    assert_eq!(graph.to_string().matches("reduce").count(), 1);
+}
+
 #[test]
 fn strips() {
     let source = r#"func "f"(%x "x": 48x20xf32) -> ("y": 24x20xf32) {
@@ -287,6 +337,42 @@ fn pack() {
         s0: contract [3, 20] depth [6] f32 b1[6*i0 + i2] by panels 16 b4[0] {
     "#]],
     );
+}
+
+#[test]
+fn pack_flips_bytes_to_the_kind_that_the_machine_multiplies() {
+    let product = |dtype: &str, depth: u64| {
+        format!(
+            r#"func "f"(%x "x": 3x{depth}x{dtype}) -> ("y": 3x20xi32) {{
+            %w = constant @0 : {depth}x20xi8
+            %p = contract %x, %w [i0, i2] [i2, i1] depth [{depth}] : 3x20xi32
+            %y = abs %p : 3x20xi32
+            return %y }}"#
+        )
+    };
+    let machine = |bytes, tile_routine| Machine { byte_products: Some(bytes), tile_routine, ..Machine::AVX2 };
+    let words = ["contract", "reduce", "xor", "sub"];
+    check_on(
+        &machine(DType::U8, true),
+        &["epilogue", "pack"],
+        &["8x20xi8"],
+        &product("i8", 8),
+        &words,
+        expect![[r#"
+        s1: contract [3, 20] depth [8] i32 b1[8*i0 + i2] by %0 {
+
+        s2: reduce [1, 20] depth [8] of %4 from %2 (i32, i32) { $2 = add $0, $1; $2 } {
+        %20 = xor %18, %19
+        s1: contract [3, 20] depth [2] i32 quads b5[2*i0 + i2] by panels 16 b6[0] {
+        %2 = sub %0, %1
+    "#]],
+    );
+    for (bytes, tile_routine) in [(DType::U8, false), (DType::I8, false), (DType::I8, true)] {
+        for (dtype, depth) in [("i8", 8), ("ui8", 8), ("i8", 9), ("ui8", 9), ("i8", 10), ("ui8", 7)] {
+            let weights = format!("{depth}x20xi8");
+            lowered_by((PASSES, &machine(bytes, tile_routine)), 0.0, &[&weights], &product(dtype, depth));
+        }
+    }
 }
 
 #[test]
