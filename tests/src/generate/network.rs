@@ -59,7 +59,7 @@ impl Generator {
         let sums = self.b.contract([(padded, lhs), (weights, rhs)], &sizes![window, window, depth], ty)?;
         let mut merged = self.b.reshape(sums, &[shape[0], shape[1], shape[2], shape[3] * filters])?;
         // Winograd's larger patch has factors that are no binary fractions, so its sums are only near whole numbers.
-        if (dtype, window, stride) == (DType::F32, 3, 1) && depth.min(filters) >= 32 {
+        if (dtype, window, stride) == (DType::F32, 3, 1) && depth.min(filters) > 16 {
             merged = self.b.apply(ScalarOp::RoundEven, &[merged])?;
         }
         let small = self.tamed(merged)?;

@@ -4,8 +4,8 @@ use davit_ir::machine::Machine;
 use davit_ir::tensor;
 use expect_test::{Expect, expect};
 
-use super::{STEPS, check, lowered, lowered_within};
-use crate::lower;
+use super::{STEPS, check, lowered, lowered_within, parse};
+use crate::{graph_after, lower};
 
 #[test]
 fn fuse_inlines_views_and_elementwise_work() {
@@ -210,6 +210,27 @@ fn winograd_takes_only_a_window_that_slides_by_one() {
           contract [g0, g1] depth [3, 96] f32 b0[576*i2 + i3 + 3456*(i0/16) + 64*(i0%8) + 1152*(i0/8%2)] by panels 16 b1[0] {
     "#]],
     );
+}
+
+#[test]
+fn winograd_is_exact_for_bytes_until_a_sum_could_overflow() {
+    let source = |(left, right): (&str, &str), channels: u64| {
+        format!(
+            r#"func "f"(%x "x": 13x15x{channels}x{left}) -> ("y": 11x13x32xi32) {{
+            %w = constant @0 : 3x3x{channels}x32x{right}
+            %y = contract %x, %w [i0 + i3, i1 + i4, i5] [i3, i4, i5, i2] depth [3, 3, {channels}] : 11x13x32xi32
+            return %y }}"#
+        )
+    };
+    for (types, channels) in [(("i8", "i8"), 32u64), (("ui8", "i8"), 33), (("ui8", "ui8"), 34)] {
+        let flow = lowered(&[&format!("3x3x{channels}x32x{}", types.1)], &source(types, channels)).flow;
+        assert!(flow.to_string().contains(&format!("depth [{}] i32 pairs", channels.div_ceil(2))), "{flow}");
+    }
+    let is_used = |channels: u64| {
+        let program = parse(&[&format!("3x3x{channels}x32xui8")], &source(("ui8", "ui8"), channels)).0;
+        graph_after(&program, &Machine::AVX2, "winograd").unwrap().contains("i16")
+    };
+    assert_eq!([910, 911].map(is_used), [true, false]);
 }
 
 #[test]

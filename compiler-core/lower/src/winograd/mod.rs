@@ -12,6 +12,8 @@
 //! The rounding error is twice that of the direct sum with the larger patch, and less than it with the smaller. An
 //! infinity in the input may make NaNs of its patch's results.
 //!
+//! Bytes take the smaller patch, whose transforms are exact in 16 bits. That pays on a machine which would widen them anyway.
+//!
 //! Along an extent that patches do not divide, the last steps back. Patches then overlap, so their results go to a
 //! temporary, from which the epilogue takes each pixel once. Along an open extent the last patch may hang over the edge
 //! instead. It then reads and writes the last line several times, and its true results are stored last.
@@ -23,14 +25,17 @@ mod transforms;
 use davit_ir::flow::{Access, BufferId, Contraction, Expr, ExprId, Kind, Panels, Place, Stage, Store};
 use davit_ir::index::{Atom, Index, axes, delinearize, linearize};
 use davit_ir::machine::Machine;
+use davit_ir::scalar::{Scalar, ScalarOp};
 use davit_ir::types::volume;
 use davit_ir::{DType, Size, TensorType, sizes};
 use transforms::{Points, both_ways};
 
 use crate::fuse::STAGE_OPS;
 use crate::graph::{Graph, Refusal, StageId, Work, access, axis, in_order, need};
+use crate::schedule;
 
-/// With fewer channels on either side, the transforms cost more than the multiplies that they save.
+/// The transforms cost by the sum of channels and filters, and the multiplies that they save by the product. So it is
+/// the harmonic mean of the two that must reach this.
 const LEAST_CHANNELS: u64 = 32;
 
 /// With fewer patches, fetching the larger weights does. An open count needs twice this, as it may well be less.
@@ -43,7 +48,8 @@ const MOST_OPEN_FILTERS: u64 = 96 * 96;
 pub fn use_winograd(graph: &mut Graph, machine: &Machine) {
     graph.for_each_contraction(|graph, id, contraction| {
         if machine.gpu.is_none()
-            && let Some(convolution) = graph.accept(id, Convolution::recognize(graph, graph.stage(id), &contraction))
+            && let Some(convolution) =
+                graph.accept(id, Convolution::recognize(graph, machine, graph.stage(id), &contraction))
         {
             convolution.rewrite(graph, id);
             let remark = match convolution.points.side() {
@@ -67,17 +73,31 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn recognize(graph: &Graph, stage: &Stage, contraction: &Contraction) -> Result<Convolution, Refusal> {
+    fn recognize(
+        graph: &Graph,
+        machine: &Machine,
+        stage: &Stage,
+        contraction: &Contraction,
+    ) -> Result<Convolution, Refusal> {
         let Contraction { lhs, rhs: Panels::Loose(weight), dtype, .. } = contraction else { return Err(None) };
         let (&[_, filters], &[Size::Fixed(3), Size::Fixed(3), channels]) = (&stage.extents[..], &stage.depth[..])
         else {
             return Err(None);
         };
-        let types = [*dtype, graph.element(lhs.memory), graph.dtypes(stage)[weight.index()]];
-        need(types == [DType::F32; 3], "winograd: not used, since the convolution is not of f32")?;
-        let (pixels, fewest) = (stage.extents[0], channels.fixed().min(filters.fixed()));
+        let factors = [graph.element(lhs.memory), graph.dtypes(stage)[weight.index()]];
+        let is_whole = *dtype == DType::I32 && factors.iter().all(|factor| matches!(factor, DType::I8 | DType::U8));
+        if is_whole {
+            need(machine.byte_products.is_none(), "winograd: not used, since bytes are quicker in fours")?;
+            let greatest: i128 = factors.iter().map(|factor| factor.range().1 + 1).product();
+            let fits = channels.is_at_most((i128::from(i32::MAX) / (4 * 9 * greatest)) as u64);
+            need(fits, "winograd: not used, since four times a sum could overflow")?;
+        } else {
+            let is_single = *dtype == DType::F32 && factors == [DType::F32; 2];
+            need(is_single, "winograd: not used, since the convolution is neither of f32 nor of bytes")?;
+        }
+        let (pixels, sides) = (stage.extents[0], channels.fixed().zip(filters.fixed()));
         let fill = |results: u64| pixels.typical() / results >= LEAST_PATCHES << u32::from(pixels.is_open());
-        let pays = fewest >= Some(LEAST_CHANNELS) && fill(4);
+        let pays = sides.is_some_and(|(x, y)| 2 * x * y >= LEAST_CHANNELS * (x + y)) && fill(4);
         need(pays, "winograd: not used, since there are too few channels or pixels to repay its transforms")?;
         need(graph.is_early(stage, *weight), "winograd: not used, since the filters are not constant")?;
         need(
@@ -96,7 +116,11 @@ impl Convolution {
             && shape[1..].iter().all(|extent| !extent.is_at_most(3))
             && stage.exprs.len() <= STAGE_OPS / 8
             && (!pixels.is_open() || (channels * filters).is_at_most(MOST_OPEN_FILTERS));
-        let points = if is_large { Points::FOR_FOUR } else { Points::FOR_TWO };
+        let points = match (is_whole, is_large) {
+            (true, _) => Points::FOR_BYTES,
+            (_, true) => Points::FOR_FOUR,
+            _ => Points::FOR_TWO,
+        };
         Ok(Convolution { stage: stage.clone(), input: lhs.clone(), weight: *weight, shape, strides, points })
     }
 
@@ -128,10 +152,11 @@ impl Convolution {
         let (patches, planes) = (volume(&patches(self.shape, side)), (side + 2).pow(2));
         let Work { block, origins, .. } = &graph.stages[id];
         let (block, origins) = (*block, origins.clone());
-        let mut temporary = |planes: usize, width: Size| {
-            graph.add_buffer(TensorType::new(DType::F32, &sizes![planes, patches, width]), Place::Temporary, block)
+        let mut temporary = |dtype: DType, planes: usize, width: Size| {
+            graph.add_buffer(TensorType::new(dtype, &sizes![planes, patches, width]), Place::Temporary, block)
         };
-        let (inputs, products) = (temporary(planes, channels), temporary(planes, filters));
+        let (inputs, products) =
+            (temporary(self.points.dtype, planes, channels), temporary(self.dtype(), planes, filters));
         let mut stages = vec![
             self.transform_inputs(inputs, &[patches, channels]),
             self.multiply(inputs, products, sizes![planes, patches, filters, channels]),
@@ -140,16 +165,30 @@ impl Convolution {
         epilogue.prune();
         let (mut stage, extents) = (Stage::map(&[patches, filters]), [patches, filters]);
         let loads = Vec::from_iter((0..planes).map(|number| stage.push(Expr::Load(plane(products, number, &extents)))));
-        let sums = both_ways(&loads, |line| self.points.products(&mut stage, line));
+        let mut sums = both_ways(&loads, |line| self.points.products(&mut stage, line));
+        if self.dtype().is_integer() {
+            let two = stage.push(Expr::Constant(Scalar::int(self.dtype(), 2)));
+            sums.iter_mut().for_each(|sum| *sum = stage.apply(ScalarOp::ShrArithmetic, &[*sum, two]));
+        }
         if self.hangs_over() || patches * sums.len() == volume(&self.shape) {
             self.finish_patches(&mut stage, &sums, &epilogue);
         } else {
-            let results = temporary(sums.len(), filters);
+            let results = temporary(self.dtype(), sums.len(), filters);
             store_planes(&mut stage, results, sums, &extents);
             stages.push(std::mem::replace(&mut stage, self.finish_pixels(results, epilogue)));
         }
         stages.into_iter().for_each(|stage| graph.add_stage(Work { stage, block, origins: origins.clone() }));
         graph.replace(id, stage);
+    }
+
+    /// Of the sums.
+    fn dtype(&self) -> DType {
+        self.stage.kind.results()[0]
+    }
+
+    /// An input or a weight, in the type in which it is transformed.
+    fn widened(&self, stage: &mut Stage, value: ExprId) -> ExprId {
+        if self.dtype().is_integer() { stage.apply(ScalarOp::Convert(self.points.dtype), &[value]) } else { value }
     }
 
     fn hangs_over(&self) -> bool {
@@ -184,7 +223,8 @@ impl Convolution {
             |along: usize, n: usize| (lines[along][n.saturating_sub(2)].clone() + n.min(2)) * self.strides[along];
         let patch = Vec::from_iter((0..side * side).map(|n| {
             let index = start.clone() + offset(0, n / side) + offset(1, n % side);
-            stage.push(Expr::Load(Access { memory: self.input.memory, index }))
+            let input = stage.push(Expr::Load(Access { memory: self.input.memory, index }));
+            self.widened(&mut stage, input)
         }));
         let transformed = both_ways(&patch, |line| self.points.inputs(&mut stage, line));
         store_planes(&mut stage, to, transformed, extents);
@@ -197,14 +237,15 @@ impl Convolution {
         let taps = Vec::from_iter((0..9).map(|n| {
             let (mut tap, [y, x]) = (self.stage.clone(), [n / 3, n % 3].map(Index::constant));
             tap.reindex(&[Index::default(), own[2].clone(), y, x, own[3].clone()]);
-            stage.append(tap.exprs, None)[self.weight.index()]
+            let weight = stage.append(tap.exprs, None)[self.weight.index()];
+            self.widened(&mut stage, weight)
         }));
         let side = self.points.side() + 2;
         let lines =
             Vec::from_iter(taps.chunks(3).map(|line| self.points.filter(&mut stage, line, &own[0].remainder(side))));
         let rhs = Panels::Loose(self.points.filter(&mut stage, &lines, &own[0].quotient(side)));
         let lhs = linearize(&[own[0].clone(), own[1].clone(), own[3].clone()], &[space[0], space[1], space[3]]);
-        stage.kind = Kind::Contract(Contraction { lhs: access(inputs, lhs), rhs, dtype: DType::F32, parts: 1 });
+        stage.kind = Kind::Contract(Contraction { lhs: access(inputs, lhs), rhs, dtype: self.dtype(), parts: 1 });
         let value = stage.push(Expr::Result(0));
         stage.stores.push(Store { to: access(products, in_order(&space[..3])), value });
         stage.prune();
@@ -230,7 +271,7 @@ impl Convolution {
     }
 
     /// Has the epilogue load each pixel's sum from `results`, which has a matrix for each place in a patch.
-    fn finish_pixels(&self, results: BufferId, mut epilogue: Stage) -> Stage {
+    fn finish_pixels(&self, results: BufferId, epilogue: Stage) -> Stage {
         let (own, side) = (axes(&epilogue.extents), self.points.side());
         let (pixel, [images, down, across]) = (delinearize(&own[0], &self.shape), patches(self.shape, side));
         // Those past the last whole patch lie further into theirs, by as much as it stepped back.
@@ -241,12 +282,7 @@ impl Convolution {
         });
         let point = [y, x, pixel[0].clone(), pixel[1].quotient(side), pixel[2].quotient(side), own[1].clone()];
         let held = access(results, linearize(&point, &sizes![side, side, images, down, across, epilogue.extents[1]]));
-        epilogue
-            .exprs
-            .iter_mut()
-            .filter(|expr| **expr == Expr::Result(0))
-            .for_each(|expr| *expr = Expr::Load(held.clone()));
-        epilogue
+        schedule::epilogue(&epilogue, held)
     }
 }
 
