@@ -1,4 +1,4 @@
-/** Reads and writes NumPy's `.npy` format. */
+/** Reads and writes NumPy's `.npy` format. The command's reader is native code, and the core has no bytes to spare. */
 
 import type { Tensor } from "davit";
 
