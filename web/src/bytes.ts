@@ -1,6 +1,7 @@
 /**
  * Relaxed SIMD sums four products of bytes in one instruction, but promises the result only if one side has seven bits.
- * Beyond that an engine does what its processor does, and always the same, so it can be asked.
+ * Beyond that an engine does what its processor does, so it can be asked. V8 on Arm is exact only once it has optimized
+ * a function, so the question goes to a new one, which runs in the tier that kernels start in.
  */
 
 const splat = (byte: number) => [0xfd, 0x0c, ...Array<number>(16).fill(byte)];
