@@ -14,7 +14,7 @@ use davit_ir::scalar::ScalarOp;
 use davit_ir::types::volume;
 
 use super::keys::Keys;
-use super::loops::{Span, nest, with, with_lanes};
+use super::loops::{Span, nest, nest_narrowed, with, with_lanes};
 use super::scope::{Body, Scope, constant};
 use super::sums::{self, Totals};
 use super::vectorize::Vectors;
@@ -94,12 +94,7 @@ fn emit_along(b: &mut Builder, cx: &Context, stage: &Stage, fold: &Fold, spans: 
     nest(b, &others, gang, &mut |b, pieces| {
         let pieces = outer.map_or(pieces.to_vec(), |(number, _)| with(pieces, number, spans[number].clone()));
         // What an open axis leaves of a gang is folded point by point.
-        match gang.last() {
-            Some(&(number, _)) => {
-                pieces[number].narrowed(b, 1, &mut |b, piece| fold_gang(b, &with(&pieces, number, piece)))
-            }
-            None => fold_gang(b, &pieces),
-        }
+        nest_narrowed(b, &pieces, gang, &mut |b, pieces| fold_gang(b, pieces));
     });
 }
 

@@ -207,6 +207,12 @@ pub fn nest_blocks(b: &mut Builder, spans: &[Span], inner: &[(usize, u64)], visi
     nest_by(Span::blocks, b, spans, inner, visit);
 }
 
+/// Visits pieces as they are, but one position at a time along those of the `axes` where they are open.
+pub fn nest_narrowed(b: &mut Builder, pieces: &[Span], axes: &[(usize, u64)], visit: &mut Visit) {
+    let [(number, _), rest @ ..] = axes else { return visit(b, pieces) };
+    pieces[*number].narrowed(b, 1, &mut |b, piece| nest_narrowed(b, &with(pieces, *number, piece), rest, visit));
+}
+
 fn nest_by(cut: Cut, b: &mut Builder, spans: &[Span], inner: &[(usize, u64)], visit: &mut Visit) {
     fn descend(cut: Cut, b: &mut Builder, spans: &[Span], loops: &[(usize, u64)], visit: &mut Visit) {
         let [(number, step), rest @ ..] = loops else { return visit(b, spans) };

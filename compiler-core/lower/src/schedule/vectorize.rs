@@ -173,7 +173,8 @@ impl Model<'_> {
         let is_crowded =
             to.index.stride(axis(across)).is_some_and(|apart| (apart * bytes).is_multiple_of(CROWDED_BYTES));
         let line = CACHE_LINE / bytes;
-        let pays = is_crowded && self.lanes < line && to.index.stride(axis(along)) == Some(Size::ONE);
+        let is_direct = !to.index.uses_any(|name| matches!(name, Name::Value(_)));
+        let pays = is_crowded && is_direct && self.lanes < line && to.index.stride(axis(along)) == Some(Size::ONE);
         if pays { vec![(across, line), (along, line)] } else { Vec::new() }
     }
 

@@ -12,7 +12,7 @@
 //! The rounding error is twice that of the direct sum with the larger patch, and less than it with the smaller. An
 //! infinity in the input may make NaNs of its patch's results.
 //!
-//! Bytes take the smaller patch, whose transforms are exact in 16 bits. That pays on a machine which would widen them anyway.
+//! Bytes take the smaller patch, whose transforms are exact in 16 bits. That pays where they are widened anyway.
 //!
 //! Along an extent that patches do not divide, the last steps back. Patches then overlap, so their results go to a
 //! temporary, from which the epilogue takes each pixel once. Along an open extent the last patch may hang over the edge

@@ -35,10 +35,8 @@ impl Points {
 
     pub fn inputs(self, stage: &mut Stage, line: &[ExprId]) -> Vec<ExprId> {
         let alternate = |stage: &mut Stage, from: usize, except: f64| {
-            self.sum(
-                stage,
-                &Vec::from_iter(self.vanishing(except).into_iter().zip(line[from..].iter().copied().step_by(2))),
-            )
+            let terms = self.vanishing(except).into_iter().zip(line[from..].iter().copied().step_by(2));
+            self.sum(stage, &Vec::from_iter(terms))
         };
         let mut values = vec![alternate(stage, 0, 0.0)];
         for &point in self.positive {
