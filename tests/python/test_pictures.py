@@ -18,7 +18,8 @@ def edges(x, **padding):
 
 
 def convolve(x, filters):
-    return lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    axes, groups = ("NHWC", "HWIO", "NHWC"), x.shape[3] // filters.shape[2]
+    return lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=axes, feature_group_count=groups)
 
 
 @pytest.mark.parametrize("donated", [(), 0])
@@ -49,3 +50,13 @@ def test_winograd_errs_by_about_twice_a_direct_sum(shape):
     exact = np.einsum("hwcij,ijco->hwo", windows.astype(float), filters.astype(float), optimize=True)
     error = np.asarray(davit.jit(lambda x: convolve(x, filters))(x)[0], float) - exact
     assert error.std() < 1e-6 * exact.std() and abs(error).max() < 1e-5 * exact.std()
+
+
+@pytest.mark.parametrize(("groups", "channels", "side"), [(32, 4, 90), (13, 8, 29), (3, 4, 6)])
+def test_narrow_groups_that_share_a_vector_stay_apart(groups, channels, side):
+    x = RANDOM.integers(-9, 9, (1, side, side, groups * channels)).astype(np.float32)
+    filters = RANDOM.integers(1, 9, (3, 3, channels, groups * channels)).astype(np.float32)
+    x[0, 2, 3, channels + 1] = np.inf
+    result = davit.jit(lambda x: convolve(x, filters))(x)
+    assert_array_equal(result, convolve(x, filters))
+    assert np.isinf(result).sum() == 9 * channels

@@ -46,7 +46,8 @@ fn is_free(stage: &Stage, number: usize) -> bool {
     number < stage.space().len() && !fixed && !stage.grid.contains(&number)
 }
 
-/// An axis that some index divides by a factor of its extent.
+/// An axis that some index divides by a factor of its extent. One that it only rotates within each part stays whole,
+/// since a vector of several parts is then a load and a shuffle.
 fn divided_axis(stage: &Stage) -> Option<(usize, Size)> {
     fn find(stage: &Stage, index: &Index) -> Option<(usize, Size)> {
         index.terms().iter().find_map(|(atom, _)| {
@@ -55,7 +56,11 @@ fn divided_axis(stage: &Stage) -> Option<(usize, Size)> {
             let Name::Axis(number) = var.name else { return None };
             let (number, divisor) = (number as usize, *divisor);
             let extent = stage.space()[number];
+            let rotates = |(atom, _): &(Atom, Size)| {
+                matches!(atom, Atom::Mod(moved, by) if *by == divisor && moved != dividend && moved.terms() == dividend.terms())
+            };
             (is_free(stage, number)
+                && !index.terms().iter().any(rotates)
                 && extent.exact_quotient(divisor).is_some_and(|rest| rest != 1 && rest.is_nonnegative()))
             .then_some((number, divisor))
         })

@@ -8,6 +8,7 @@
 //!
 //! Weights are packed once, by the initializer, into panels in reading order. Narrow weights stay narrow. The left
 //! side is read in place, so it is only copied to convert or transpose it. Narrow factors are joined into [words].
+//! A convolution's narrow groups take no tile, but [rotations].
 //!
 //! Weights that are inputs are packed by each tile, unless a loop would pack the same ones in every turn.
 //!
@@ -16,14 +17,15 @@
 mod lhs;
 mod narrow;
 mod panels;
+mod rotations;
 mod scaled;
 mod signs;
 mod words;
 
 use davit_ir::DType;
-use davit_ir::flow::{Contraction, Expr, ExprId, Kind, Panels, Stage};
+use davit_ir::flow::{Contraction, Expr, ExprId, Fold, Kind, Panels, Stage};
 use davit_ir::machine::Machine;
-use davit_ir::scalar::ScalarOp;
+use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 pub use scaled::multiply_codes;
 use words::{Words, joined};
 
@@ -36,9 +38,9 @@ pub fn pack_contractions(graph: &mut Graph, machine: &Machine) {
 
 fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Contraction) {
     let mut stage = graph.stage(id).clone();
-    let Panels::Loose(mut rhs) = contraction.rhs else { return };
+    let Panels::Loose(whole) = contraction.rhs else { return };
     let dtypes = graph.dtypes(&stage);
-    let mut dtype = dtypes[rhs.index()];
+    let (mut rhs, mut dtype) = (whole, dtypes[whole.index()]);
     if let Expr::Apply(ScalarOp::Convert(_), operands) = stage.expr(rhs)
         && dtype == contraction.dtype
     {
@@ -52,6 +54,11 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     let invariant = !compressed && loads_of(&stage, rhs).all(|load| graph.is_invariant(buffer_of(load), block));
 
     if machine.gpu.is_none() {
+        if early && let Some(channels) = rotations::narrow_group(graph, machine, &stage, &contraction) {
+            let rotated = rotations::rotate(graph, id, (&contraction.lhs, whole), channels);
+            graph.replace(id, rotated);
+            return graph.remark(id, "pack: a vector spans several narrow groups, and rotates the channels of each");
+        }
         contraction.lhs = lhs::transpose(graph, id, &contraction.lhs).unwrap_or(contraction.lhs);
     }
     let lhs_dtype = graph.element(contraction.lhs.memory);
@@ -108,4 +115,10 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
 
 fn converted(stage: &mut Stage, value: ExprId, from: DType, to: DType) -> ExprId {
     if from == to { value } else { stage.apply(ScalarOp::Convert(to), &[value]) }
+}
+
+/// The kind of a stage that sums a `term` over its depth.
+fn sum_of(stage: &mut Stage, term: ExprId, dtype: DType) -> Kind {
+    let inits = vec![stage.push(Expr::Constant(Scalar::zero(dtype)))];
+    Kind::Reduce(Fold { inputs: vec![term], inits, combiner: Lambda::binary(ScalarOp::Add, dtype) })
 }

@@ -4,10 +4,11 @@
 //! scratch. A vector times the matrix is bound by memory, and expands each weight in a register as it reads it.
 
 use davit_ir::DType;
-use davit_ir::flow::{Access, Contraction, Expr, ExprId, Fold, Kind, Stage};
+use davit_ir::flow::{Access, Contraction, Expr, ExprId, Stage};
 use davit_ir::index::{Index, axes};
-use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
+use davit_ir::scalar::ScalarOp;
 
+use super::sum_of;
 use crate::arrange::{change_loads, in_panels};
 use crate::graph::{Graph, StageId, buffer_of, formula_of, loads_of};
 
@@ -48,9 +49,8 @@ pub fn arrange_sources(graph: &mut Graph, id: StageId, stage: &mut Stage, weight
 /// Turns the contraction into a reduction whose last axis runs over one panel. Its `weights` have the sums' type.
 pub fn multiply_in_registers(stage: &mut Stage, contraction: &Contraction, weights: ExprId, width: u64) {
     let element = stage.push(Expr::Load(contraction.lhs.clone()));
-    let inputs = vec![stage.apply(ScalarOp::Mul, &[element, weights])];
-    let inits = vec![stage.push(Expr::Constant(Scalar::zero(contraction.dtype)))];
-    stage.kind = Kind::Reduce(Fold { inputs, inits, combiner: Lambda::binary(ScalarOp::Add, contraction.dtype) });
+    let product = stage.apply(ScalarOp::Mul, &[element, weights]);
+    stage.kind = sum_of(stage, product, contraction.dtype);
     let columns = stage.extents.len() - 1;
     stage.extents[columns] /= width;
     stage.extents.push(width.into());

@@ -192,12 +192,26 @@ enum Spread {
     Strided(Index, i64, u64),
     /// The same, by a step that [is a switch](is_switch).
     Switched(Index, Size, u64),
+    /// By the order of neighbours: the first one's index, which each lane takes, and their count.
+    Permuted(Index, Vec<u64>, u64),
     Scattered(u64),
+}
+
+/// The first of the neighbours that an index reaches as `lane` counts to `lanes`, and their order, if it has each once.
+pub fn permutation(index: &Index, lane: Name, lanes: u64) -> Option<(Index, Vec<u64>)> {
+    let at = |number: u64| index.with(lane, &Index::constant(number));
+    let first = at(0);
+    let offset = |number: u64| (at(number) - first.clone()).as_constant()?.as_int();
+    let offsets: Vec<i64> = (0..lanes).map(offset).collect::<Option<_>>()?;
+    let least = *offsets.iter().min()?;
+    let order = Vec::from_iter(offsets.iter().map(|offset| offset.abs_diff(least)));
+    (0..lanes).all(|place| order.contains(&place)).then(|| (first + least, order))
 }
 
 fn spread(b: &mut Builder, index: &Index) -> Spread {
     let lanes_of = |var: &Var| if let Name::Value(number) = var.name { b.ty(Value(number)).lanes } else { 1 };
-    let vectors: Vec<Var> = index.vars().into_iter().filter(|var| lanes_of(var) > 1).collect();
+    let mut vectors: Vec<Var> = index.vars().into_iter().filter(|var| lanes_of(var) > 1).collect();
+    vectors.dedup();
     let lanes = vectors.first().map_or(1, lanes_of);
     match (&vectors[..], vectors.first().and_then(|var| index.stride(var.name))) {
         ([], _) => Spread::Strided(index.clone(), 1, 1),
@@ -207,6 +221,12 @@ fn spread(b: &mut Builder, index: &Index) -> Spread {
                 Some(step) => Spread::Strided(first, step, lanes),
                 None => Spread::Switched(first, step, lanes),
             }
+        }
+        (&[var], None)
+            if Index::var(var) == b.lane_numbers(lanes)
+                && let Some((first, order)) = permutation(index, var.name, lanes) =>
+        {
+            Spread::Permuted(first, order, lanes)
         }
         _ => Spread::Scattered(lanes),
     }
@@ -234,6 +254,10 @@ pub fn load(b: &mut Builder, cx: &Context, memory: Memory, index: &Index, since:
             });
             b.read(loaded)
         }
+        Spread::Permuted(first, order, lanes) => {
+            let all = row(b, &first, lanes);
+            b.shuffle(all, all, order)
+        }
         Spread::Strided(_, _, lanes) | Spread::Scattered(lanes) => row(b, index, lanes),
     };
     if cx.element(memory) != DType::Bool {
@@ -257,7 +281,7 @@ pub fn store(b: &mut Builder, memory: Memory, index: &Index, mut value: Value) {
             let (address, value) = (b.address(memory, &(first.clone() + step * lane as i64)), b.extract(value, lane));
             b.store(address, value);
         }),
-        Spread::Switched(_, _, lanes) | Spread::Scattered(lanes) => {
+        Spread::Switched(_, _, lanes) | Spread::Permuted(_, _, lanes) | Spread::Scattered(lanes) => {
             let all = b.address(memory, index);
             for lane in 0..lanes {
                 let (index, value) = (b.extract(all.index, lane), b.extract(value, lane));

@@ -11,7 +11,7 @@ use davit_ir::{DType, Size};
 use super::CACHE_LINE;
 use super::fold::UNROLLED_STEPS;
 use super::loops::even;
-use super::scope::{SHUFFLED_STRIDE, is_switch};
+use super::scope::{SHUFFLED_STRIDE, is_switch, permutation};
 use super::tiling::may_be_few;
 use crate::graph::axis;
 
@@ -122,8 +122,9 @@ impl Model<'_> {
         let steps = || (0..deep.len()).filter(|&position| deep[position]);
         let loads =
             || steps().filter_map(|n| if let Expr::Load(load) = &self.stage.exprs[n] { Some(load) } else { None });
-        let light = steps().map(|position| self.op_cost(position)).sum::<u64>() <= HEAVY;
-        let contiguous = loads().all(|load| matches!(self.step(load, along, varies), Some(0 | 1)));
+        let light = steps().map(|position| self.op_cost(position)).sum::<u64>() <= HEAVY + loads().count() as u64;
+        let contiguous = loads()
+            .all(|load| matches!(self.step(load, along, varies), Some(0 | 1)) || self.permutes(load, along, varies));
         if !self.is_single_fold() || along >= rank || !light || !contiguous {
             return Vec::new();
         }
@@ -213,17 +214,27 @@ impl Model<'_> {
         varies
     }
 
+    /// An access's index with one more axis for the lanes, unless they load their positions.
+    fn in_lanes(&self, access: &Access, number: usize, varies: &[bool]) -> Option<Index> {
+        let is_direct = !access.index.uses_any(|name| matches!(name, Name::Value(id) if varies[id as usize]));
+        let aligned = Index::axis(number, self.stage.space()[number].div_ceil(self.lanes)) * self.lanes as i64;
+        is_direct.then(|| access.index.with(axis(number), &(aligned + Index::axis(self.space.len(), self.lanes))))
+    }
+
+    /// Whether a load's lanes are neighbours in another order, which one shuffle gives them.
+    fn permutes(&self, load: &Access, number: usize, varies: &[bool]) -> bool {
+        let lane = axis(self.space.len());
+        let is_permuted =
+            |index: Index| index.stride(lane).is_none() && permutation(&index, lane, self.lanes).is_some();
+        self.in_lanes(load, number, varies).is_some_and(is_permuted)
+    }
+
     /// How far apart an access's lanes are, if evenly.
     fn step(&self, access: &Access, number: usize, varies: &[bool]) -> Option<u64> {
-        if access.index.uses_any(|name| matches!(name, Name::Value(id) if varies[id as usize])) {
-            return None;
-        }
-        let lane = self.space.len();
-        let aligned = Index::axis(number, self.stage.space()[number].div_ceil(self.lanes)) * self.lanes as i64;
-        let index = access.index.with(axis(number), &(aligned + Index::axis(lane, self.lanes)));
+        let index = self.in_lanes(access, number, varies)?;
         // An open step of 0 or 1, as a broadcast has, costs only a branch. Any other is far.
         let far = |step: Size| if step.is_open() && !is_switch(step) { SHUFFLED_STRIDE + 1 } else { 0 };
-        index.stride(axis(lane)).map(|step| step.typical().max(far(step)))
+        index.stride(axis(self.space.len())).map(|step| step.typical().max(far(step)))
     }
 
     fn transposed(&self, number: usize, varies: &[bool]) -> Option<(usize, Vec<ExprId>)> {
@@ -265,6 +276,7 @@ impl Model<'_> {
         for (position, expr) in stage.exprs.iter().enumerate() {
             costs[usize::from(deep[position])] += match expr {
                 Expr::Load(_) if transposed.contains(&ExprId(position as u32)) => 2 + u64::from(self.lanes.ilog2()),
+                Expr::Load(access) if along.is_some_and(|number| self.permutes(access, number, &varies)) => 2,
                 Expr::Load(access) => access_cost(access, 1),
                 _ => self.op_cost(position),
             };

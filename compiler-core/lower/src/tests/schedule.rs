@@ -118,15 +118,29 @@ fn results_that_are_stored_the_other_way_are_transposed() {
 
 #[test]
 fn narrow_groups_run_channels_last_and_share_a_tile() {
-    let source = r#"func "f"(%x "x": 32x2102xf32) -> ("y": 2100x8x4xf32) {
-        %w = constant @0 : 8x4x4x3xf32
+    let source = r#"func "f"(%x "x": 32x2102xf32) -> ("y": 2100x8x6xf32) {
+        %w = constant @0 : 8x6x4x3xf32
         %n = neg %x : 32x2102xf32
-        %y = contract %n, %w [4*i1 + i3, i0 + i4] [i1, i2, i3, i4] depth [4, 3] : 2100x8x4xf32
+        %y = contract %n, %w [4*i1 + i3, i0 + i4] [i1, i2, i3, i4] depth [4, 3] : 2100x8x6xf32
         return %y }"#;
-    let Lowered { flow, kernels, .. } = lowered(&["8x4x4x3xf32"], source);
+    let Lowered { flow, kernels, .. } = lowered(&["8x6x4x3xf32"], source);
     assert!(flow.to_string().contains("depth [3, 4] f32 b0[4*i0 + 32*i1 + 32*i3 + i4]"), "{flow}");
     // Each takes 84 rows of all eight groups.
     assert_eq!(kernels.last().unwrap().tiles, 2100 / 84);
+}
+
+#[test]
+fn a_vector_spans_narrow_groups_by_rotating_their_channels() {
+    // Five groups end in half a vector.
+    let source = r#"func "f"(%x "x": 32x20xf32) -> ("y": 30x5x4xf32) {
+        %w = constant @0 : 5x4x4x3xf32
+        %y = contract %x, %w [i0 + i3, 4*i1 + i4] [i1, i2, i4, i3] depth [3, 4] : 30x5x4xf32
+        return %y }"#;
+    let Lowered { flow, kernels, .. } = lowered(&["5x4x4x3xf32"], source);
+    assert!(flow.to_string().contains("load b0[20*i0 + 20*i2 + 4*(i1/4) + (i1 + 3)%4]"), "{flow}");
+    let kernel = kernels.last().unwrap();
+    assert_eq!(count(kernel, ["gather", ""]), 0);
+    assert!(count(kernel, ["shuffle", ""]) > 0);
 }
 
 #[test]
