@@ -8,12 +8,13 @@
 //!
 //! Weights are packed once, by the initializer, into panels in reading order. Narrow weights stay narrow. The left
 //! side is read in place, so it is only copied to convert or transpose it. Narrow factors are joined into [words].
-//! A convolution's narrow groups take no tile, but [rotations].
+//! A product too narrow for the tile becomes a reduction instead: by [rotations], or as [dots].
 //!
 //! Weights that are inputs are packed by each tile, unless a loop would pack the same ones in every turn.
 //!
 //! Needs the depth in its final order.
 
+mod dots;
 mod lhs;
 mod narrow;
 mod panels;
@@ -23,7 +24,7 @@ mod signs;
 mod words;
 
 use davit_ir::DType;
-use davit_ir::flow::{Contraction, Expr, ExprId, Fold, Kind, Panels, Stage};
+use davit_ir::flow::{Access, Contraction, Expr, ExprId, Fold, Kind, Panels, Stage};
 use davit_ir::machine::Machine;
 use davit_ir::scalar::{Lambda, Scalar, ScalarOp};
 pub use scaled::multiply_codes;
@@ -31,6 +32,7 @@ use words::{Words, joined};
 
 use crate::graph::{Graph, INITIALIZER, StageId, buffer_of, loads_of};
 use crate::schedule::panel_width;
+use crate::tidy::split_divided_axes;
 
 pub fn pack_contractions(graph: &mut Graph, machine: &Machine) {
     graph.for_each_contraction(|graph, id, contraction| pack(graph, machine, id, contraction));
@@ -38,9 +40,9 @@ pub fn pack_contractions(graph: &mut Graph, machine: &Machine) {
 
 fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Contraction) {
     let mut stage = graph.stage(id).clone();
-    let Panels::Loose(whole) = contraction.rhs else { return };
+    let Panels::Loose(mut rhs) = contraction.rhs else { return };
     let dtypes = graph.dtypes(&stage);
-    let (mut rhs, mut dtype) = (whole, dtypes[whole.index()]);
+    let mut dtype = dtypes[rhs.index()];
     if let Expr::Apply(ScalarOp::Convert(_), operands) = stage.expr(rhs)
         && dtype == contraction.dtype
     {
@@ -54,10 +56,9 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     let invariant = !compressed && loads_of(&stage, rhs).all(|load| graph.is_invariant(buffer_of(load), block));
 
     if machine.gpu.is_none() {
-        if early && let Some(channels) = rotations::narrow_group(graph, machine, &stage, &contraction) {
-            let rotated = rotations::rotate(graph, id, (&contraction.lhs, whole), channels);
-            graph.replace(id, rotated);
-            return graph.remark(id, "pack: a vector spans several narrow groups, and rotates the channels of each");
+        let is_plain = [contraction.dtype, graph.element(contraction.lhs.memory), dtype] == [DType::F32; 3];
+        if early && is_plain && replace_tile(graph, id, (&contraction.lhs, rhs), machine.lanes(dtype)) {
+            return;
         }
         contraction.lhs = lhs::transpose(graph, id, &contraction.lhs).unwrap_or(contraction.lhs);
     }
@@ -111,6 +112,22 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     excess.iter().for_each(|excess| signs::correct(&mut stage, excess));
     stage.prune();
     graph.replace(id, stage);
+}
+
+/// Makes a reduction of a product of `F32` by constants, if a tile would leave many of its `lanes` idle. Says if it did.
+fn replace_tile(graph: &mut Graph, id: StageId, sides: (&Access, ExprId), lanes: u64) -> bool {
+    let (mut stage, remark) = if let Some(channels) = rotations::narrow_group(graph.stage(id), sides.0, lanes) {
+        (rotations::reduction(graph, id, sides, channels), "pack: a vector spans several narrow groups")
+    } else if dots::pays(graph.stage(id), sides.0, lanes) {
+        (dots::reduction(graph, id, sides), "pack: the columns are few, so vectors run along the depth")
+    } else {
+        return false;
+    };
+    stage.prune();
+    split_divided_axes(&mut stage);
+    graph.replace(id, stage);
+    graph.remark(id, remark);
+    true
 }
 
 fn converted(stage: &mut Stage, value: ExprId, from: DType, to: DType) -> ExprId {

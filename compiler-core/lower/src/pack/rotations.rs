@@ -9,32 +9,24 @@
 //! Each result starts at its own channel, and goes round its group. A term's inputs are then one load and a shuffle, and
 //! the stage runs as a depthwise convolution does. No lane meets another group's input, which might be infinite.
 
-use davit_ir::flow::{Access, Contraction, Expr, ExprId, Panels, Stage};
+use davit_ir::flow::{Access, Expr, ExprId, Stage};
 use davit_ir::index::{Index, axes, linearize};
-use davit_ir::machine::Machine;
 use davit_ir::scalar::ScalarOp;
 use davit_ir::{DType, Size, sizes};
 
 use super::{panels, sum_of};
 use crate::graph::{Graph, INITIALIZER, StageId, axis};
-use crate::tidy::split_divided_axes;
 
 /// The channels of a group, if the contraction has as many in as out, side by side, and a vector holds several groups.
-pub fn narrow_group(graph: &Graph, machine: &Machine, stage: &Stage, contraction: &Contraction) -> Option<u64> {
-    let (&Contraction { ref lhs, rhs: Panels::Loose(rhs), dtype, .. }, &[_, _, columns]) =
-        (contraction, &stage.extents[..])
-    else {
-        return None;
-    };
-    let (channels, lanes) = (columns.fixed()?, machine.lanes(dtype));
-    let is_plain = [dtype, graph.element(lhs.memory), graph.dtypes(stage)[rhs.index()]] == [DType::F32; 3];
+pub fn narrow_group(stage: &Stage, lhs: &Access, lanes: u64) -> Option<u64> {
+    let &[_, _, columns] = &stage.extents[..] else { return None };
     let strides = [0, stage.space().len() - 1].map(|number| lhs.index.stride(axis(number)));
     let is_square = stage.depth.last() == Some(&columns) && strides == [Some(columns), Some(Size::ONE)];
-    (is_plain && is_square && channels < lanes && lanes.is_multiple_of(channels)).then_some(channels)
+    columns.fixed().filter(|&channels| is_square && channels < lanes && lanes.is_multiple_of(channels))
 }
 
 /// The reduction that replaces stage `id`, whose right side `rhs` is constant.
-pub fn rotate(graph: &mut Graph, id: StageId, (lhs, rhs): (&Access, ExprId), channels: u64) -> Stage {
+pub fn reduction(graph: &mut Graph, id: StageId, (lhs, rhs): (&Access, ExprId), channels: u64) -> Stage {
     let mut stage = graph.stage(id).clone();
     let width = stage.extents[0].typical() * channels;
     stage.extents = sizes![stage.extents[1], width].to_vec();
@@ -57,7 +49,5 @@ pub fn rotate(graph: &mut Graph, id: StageId, (lhs, rhs): (&Access, ExprId), cha
     }
     stage.depth.pop();
     stage.kind = sum_of(&mut stage, sum.expect("a group has channels"), DType::F32);
-    stage.prune();
-    split_divided_axes(&mut stage);
     stage
 }

@@ -144,6 +144,17 @@ fn a_vector_spans_narrow_groups_by_rotating_their_channels() {
 }
 
 #[test]
+fn two_filters_over_many_channels_are_dot_products() {
+    let source = r#"func "f"(%x "x": 302x48xf32) -> ("y": 300x2xf32) {
+        %w = constant @0 : 3x48x2xf32
+        %y = contract %x, %w [i0 + i2, i3] [i2, i3, i1] depth [3, 48] : 300x2xf32
+        return %y }"#;
+    let Lowered { flow, kernels, .. } = lowered(&["3x48x2xf32"], source);
+    assert!(flow.to_string().contains("load b1[144*i1 + i2]"), "{flow}");
+    assert_eq!(count(kernels.last().unwrap(), ["tile.", ""]), 0);
+}
+
+#[test]
 fn a_shallow_product_writes_whole_rows_and_packs_only_its_ragged_panel() {
     let kernel = last_kernel(
         r#"func "f"(%a "a": 240x2xf32, %b "b": 2x603xf32) -> ("y": 240x603xf32) {
