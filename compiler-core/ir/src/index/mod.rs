@@ -128,14 +128,16 @@ impl Index {
 
     /// Whether it depends on the shapes of the inputs, other than through the ranges of its variables.
     pub fn is_open(&self) -> bool {
-        let is_open = |(atom, coefficient): &(Atom, Size)| match atom {
-            Atom::Var(var) => {
-                coefficient.is_open()
-                    || (matches!(var.name, Name::Value(_)) && (var.min.is_open() || var.max.is_open()))
-            }
-            Atom::Div(x, by) | Atom::Mod(x, by) => coefficient.is_open() || by.is_open() || x.is_open(),
+        self.has_size(Size::is_open)
+    }
+
+    /// Whether a size that its text shows is `wanted`. The range of an axis is not shown.
+    pub fn has_size(&self, wanted: fn(Size) -> bool) -> bool {
+        let is_within = |atom: &Atom| match atom {
+            Atom::Var(var) => matches!(var.name, Name::Value(_)) && (wanted(var.min) || wanted(var.max)),
+            Atom::Div(x, by) | Atom::Mod(x, by) => wanted(*by) || x.has_size(wanted),
         };
-        self.constant.is_open() || self.terms.iter().any(is_open)
+        wanted(self.constant) || self.terms.iter().any(|(atom, coefficient)| wanted(*coefficient) || is_within(atom))
     }
 
     /// Every mention of a variable, in order.

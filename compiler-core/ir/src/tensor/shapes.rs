@@ -75,7 +75,12 @@ impl Builder {
         ensure!(!has.is_never(wants), "{} cannot be reshaped to [{}]", self.ty(x), list(shape));
         self.require_equal(has, wants, "a reshape's counts of elements")?;
         let (from, to) = (self.known_shape(&self.ty(x).shape), self.known_shape(shape));
-        let map = delinearize(&linearize(&axes(&to), &to), &from);
+        // Axes that stay as they are need no arithmetic, which might not cancel for an extent of unknown sign.
+        let first = from.iter().zip(&to).take_while(|(x, y)| x == y).count();
+        let last = from[first..].iter().rev().zip(to[first..].iter().rev()).take_while(|(x, y)| x == y).count();
+        let (mut map, changed) = (axes(&to), first..to.len() - last);
+        let position = linearize(&map[changed.clone()], &to[changed.clone()]);
+        map.splice(changed, delinearize(&position, &from[first..from.len() - last]));
         let x = self.conform(x, &from, "")?;
         let reshaped = self.view(x, map, &to)?;
         self.conform(reshaped, shape, "")

@@ -576,3 +576,36 @@ fn damaged_text_never_panics() {
     }
     assert!(refused > EVERY_OP.len());
 }
+
+#[test]
+fn a_reshape_leaves_alone_the_axes_that_stay_even_if_their_sign_is_unknown() {
+    let body = |b: &mut Builder, [x]: [Value; 1]| {
+        let width = b.shape(x)[2];
+        let short = (width - 1).max(0) * 3 - width * 3 + 5;
+        let part = b.slice_axis(x, 2, 0, 1)?;
+        let wide = b.broadcast(part, &[0, 1, 2], &sizes![b.shape(x)[0], 6, short])?;
+        let negated = b.apply(ScalarOp::Neg, &[wide])?;
+        b.reshape(negated, &sizes![b.shape(x)[0], 2, 3, short])
+    };
+    check_open(
+        ["n 6 w"],
+        body,
+        expect![[r#"
+        require 1 at_most {w} "a slice is outside its axis"
+        %1 = view %0 [i0, i1, 0] : {n}x6x{3*max(w - 1, 0) - 3*w + 5}xf32
+        %2 = neg %1 : {n}x6x{3*max(w - 1, 0) - 3*w + 5}xf32
+        %3 = view %2 [i0, 3*i1 + i2, i3] : {n}x2x3x{3*max(w - 1, 0) - 3*w + 5}xf32
+        return %3
+    "#]],
+    );
+}
+
+#[test]
+fn a_position_whose_text_could_not_be_read_back_is_refused() {
+    let mut b = Builder::default();
+    let x = b.input(DType::F32, &extents("n")).unwrap();
+    let extent = b.shape(x)[0];
+    let start: Size = (2..1500).map(|divisor| extent / divisor).sum();
+    let error = b.view(x, vec![Index::constant(start)], &[]).unwrap_err();
+    assert_eq!(error.message, "a position's formula has more parts than the limit of 4096");
+}

@@ -126,11 +126,8 @@ pub fn check_size(shape: &[Size]) -> Result<()> {
     if shape.len() > MAX_RANK {
         return Err(Diagnostic::limit(format!("a rank of {} exceeds the limit of {MAX_RANK}", shape.len())));
     }
-    if shape.iter().any(|extent| extent.weight() > Size::MAX_WEIGHT) {
-        return Err(Diagnostic::limit(format!(
-            "an extent's formula has more parts than the limit of {}",
-            Size::MAX_WEIGHT
-        )));
+    if shape.iter().any(|&extent| is_too_long(extent)) {
+        return Err(too_long("an extent's"));
     }
     ensure!(!shape.iter().any(|extent| extent.is_below(0)), "the shape [{}] has a negative extent", list(shape));
     // An empty tensor's other extents count too, since its strides are still computed.
@@ -138,6 +135,15 @@ pub fn check_size(shape: &[Size]) -> Result<()> {
         return Err(Diagnostic::limit(format!("the shape [{}] is too large: the limit is 2^48 elements", list(shape))));
     }
     Ok(())
+}
+
+/// Whether the parser would refuse a size's text.
+fn is_too_long(size: Size) -> bool {
+    size.weight() > Size::MAX_WEIGHT
+}
+
+fn too_long(whose: &str) -> Diagnostic {
+    Diagnostic::limit(format!("{whose} formula has more parts than the limit of {}", Size::MAX_WEIGHT))
 }
 
 /// The types of an op's results, or why its operands do not fit.
@@ -283,6 +289,9 @@ fn check_starts(starts: &[&TensorType], space: &[Size]) -> Result<()> {
 
 fn check_variables(index: &Index, space: &[Size], starts: usize) -> Result<()> {
     check_size(space)?;
+    if index.has_size(is_too_long) {
+        return Err(too_long("a position's"));
+    }
     for var in index.vars() {
         let known = match var.name {
             Name::Axis(axis) => space.get(axis as usize).is_some_and(|&n| var.min == 0 && var.max + 1 == n),
