@@ -8,7 +8,7 @@ import { pathToFileURL } from "node:url";
 
 import { PACKAGE, output } from "./support.ts";
 
-/** Prints, for each kind of left side, how many sums are wrong when compiled and when saved, and who uses the instruction. */
+/** Prints, for each kind of left side, the wrong sums when compiled and when saved, and who uses the instruction. */
 const SCRIPT = `
   const { Program, load } = await import(${JSON.stringify(pathToFileURL(join(PACKAGE, "index.js")).href)});
   const [rows, depth, columns] = [13, 24, 20];

@@ -65,8 +65,8 @@ impl Target {
         self
     }
 
-    /// The same target, for an engine whose relaxed product of signed bytes by these `bytes` is exact. Engines differ in
-    /// that, so such code must not leave the one that was asked.
+    /// The same target, for an engine whose relaxed product of signed bytes by these `bytes` is exact. Engines differ
+    /// in that, so such code must not leave the one that was asked.
     pub fn with_byte_products(mut self, bytes: Option<DType>) -> Target {
         if let Backend::Wasm { machine } = &mut self.backend {
             machine.byte_products = bytes.filter(|_| machine.byte_pairs);

@@ -56,8 +56,9 @@ fn divided_axis(stage: &Stage) -> Option<(usize, Size)> {
             let Name::Axis(number) = var.name else { return None };
             let (number, divisor) = (number as usize, *divisor);
             let extent = stage.space()[number];
-            let rotates = |(atom, _): &(Atom, Size)| {
-                matches!(atom, Atom::Mod(moved, by) if *by == divisor && moved != dividend && moved.terms() == dividend.terms())
+            let rotates = |(atom, _): &(Atom, Size)| match atom {
+                Atom::Mod(moved, by) => *by == divisor && moved != dividend && moved.terms() == dividend.terms(),
+                _ => false,
             };
             (is_free(stage, number)
                 && !index.terms().iter().any(rotates)

@@ -114,7 +114,7 @@ fn pack(graph: &mut Graph, machine: &Machine, id: StageId, mut contraction: Cont
     graph.replace(id, stage);
 }
 
-/// Makes a reduction of a product of `F32` by constants, if a tile would leave many of its `lanes` idle. Says if it did.
+/// Turns a product of `F32` by constants into a reduction, if a tile would leave many `lanes` idle. Says if it did.
 fn replace_tile(graph: &mut Graph, id: StageId, sides: (&Access, ExprId), lanes: u64) -> bool {
     let (mut stage, remark) = if let Some(channels) = rotations::narrow_group(graph.stage(id), sides.0, lanes) {
         (rotations::reduction(graph, id, sides, channels), "pack: a vector spans several narrow groups")

@@ -6,8 +6,8 @@
 //!         y[h, g, o] = sum over i of x[h + i, g, o] * p[i, 0, g, o] + x[h + i, g, (o + 1) % 4] * p[i, 1, g, o] + ...
 //! ```
 //!
-//! Each result starts at its own channel, and goes round its group. A term's inputs are then one load and a shuffle, and
-//! the stage runs as a depthwise convolution does. No lane meets another group's input, which might be infinite.
+//! Each result starts at its own channel, and goes round its group. A term's inputs are then one load and a shuffle,
+//! and the stage runs as a depthwise convolution does. No lane meets another group's input, which might be infinite.
 
 use davit_ir::flow::{Access, Expr, ExprId, Stage};
 use davit_ir::index::{Index, axes, linearize};

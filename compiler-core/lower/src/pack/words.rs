@@ -1,7 +1,7 @@
 //! Joins the narrow factors of several steps into one word, for an instruction that sums their products.
 //!
-//! Bytes go in fours where the machine can, and otherwise in pairs of 16-bit integers, which is exact too. Some machines
-//! multiply bf16 in pairs. A word takes one element from each part of an axis, so that all are loaded contiguously.
+//! Bytes go in fours where the machine can, and otherwise in pairs of 16-bit integers, which is exact too. Some
+//! machines multiply bf16 in pairs. A word takes one element from each part of an axis, so all load contiguously.
 
 use davit_ir::DType::{self, BF16, F32, I8, I16, I32, U8};
 use davit_ir::flow::{Contraction, Expr, ExprId, Stage};
@@ -32,7 +32,7 @@ impl Words {
         let rounds = machine.rounds_factors && early && rank == 2 && left.is_float() && right.is_float();
         // A few rows stream their weights, and gain nothing from fewer multiplies.
         let is_brain = [left, right] == [BF16; 2] && !product.extents[rank - 2].is_at_most(VECTOR_ROWS);
-        // The tile routine takes bytes of either kind, but is slower with one. Without it, only constants allow a change.
+        // The tile routine takes bytes of either kind, but is slower with one. Without it, only constants can change.
         let takes_fours = machine.byte_products.is_some_and(|bytes| bytes == left || early || machine.tile_routine);
         // Three factors, as of a picture's colours, leave a part of each word spare.
         let choices: &[u64] = match (sums, left, right) {

@@ -166,8 +166,8 @@ impl Model<'_> {
         (0..rank).rfind(|&other| is_apart && self.fills(other) && to.index.stride(axis(other)) == Some(Size::ONE))
     }
 
-    /// A batch of whole cache lines for a transposition whose vectors fill only part of one, if the lines that it stores
-    /// fall in one set of L1. They would otherwise evict each other between their parts.
+    /// A batch of whole cache lines for a transposition whose vectors fill only part of one, if the lines that it
+    /// stores fall in one set of L1. They would otherwise evict each other between their parts.
     fn whole_lines(&self, [across, along]: [usize; 2]) -> Vec<(usize, u64)> {
         let [Store { to, value }] = &self.stage.stores[..] else { return Vec::new() };
         let bytes = self.dtypes[value.index()].bytes();
