@@ -9,7 +9,7 @@ use super::term::{Term, iterate};
 pub fn expand<'a>(op: ScalarOp, operands: &[Term<'a>]) -> Term<'a> {
     let (x, y) = (operands[0], operands[operands.len() - 1]);
     match op {
-        Min | Max => bound(op, x, y).or_else(|| bound(op, y, x)).unwrap_or_else(|| x.binary(op, y)),
+        Min | Max => bound(op, x, y).or_else(|| bound(op, y, x)).unwrap_or_else(|| extreme(op, x, y)),
         MulAdd => x.mul_add(operands[1], y),
         RoundEven if x.dtype() == DType::F64 && x.context.machine.shader().is_some() => nearest_by_floor(x),
         Floor | Ceil | RoundEven => round(op, x),
@@ -46,6 +46,20 @@ fn bound<'a>(op: ScalarOp, x: Term<'a>, limit: Term<'a>) -> Option<Term<'a>> {
         (_, true) => x.unless(x.ge(limit), limit),
         (_, false) => x.at_most(limit),
     })
+}
+
+/// Without an instruction for it, `Min` or `Max` of vectors joins the bits of the select in both orders. Those differ
+/// only if an operand is NaN, which any bits added leave NaN, or if they are the two zeros.
+fn extreme<'a>(op: ScalarOp, x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let machine = x.context.machine;
+    if machine.exact_max || machine.gpu.is_some() || x.lanes().max(y.lanes()) == 1 {
+        return x.binary(op, y);
+    }
+    if op == Min {
+        return (x.at_most(y).bits() | y.at_most(x).bits()).bitcast(x.dtype());
+    }
+    let (one, other, magnitude) = (x.at_least(y).bits(), y.at_least(x).bits(), !x.number(-0.0).bits());
+    ((one | (other & magnitude)) & (other | magnitude)).bitcast(x.dtype())
 }
 
 /// Without an instruction for it, adding a number whose last place is 1 rounds to even.

@@ -94,7 +94,7 @@ impl<'a> Term<'a> {
         self.context.constant(scalar)
     }
 
-    fn lanes(self) -> u64 {
+    pub fn lanes(self) -> u64 {
         self.context.build(|b| b.ty(self.value).lanes)
     }
 

@@ -1,7 +1,7 @@
 //! Finds the greatest or least f32 as an integer, whose order is the same.
 //!
-//! On x86 a `Max` that heeds NaN and the signs of zeros takes six instructions, each waiting for the last. A key takes
-//! three that wait for nothing, and its `Max` one.
+//! On x86 a `Max` that heeds NaN and the signs of zeros takes three to six instructions. A key takes three that wait
+//! for nothing, which overlapping windows share, and its `Max` one.
 
 use davit_ir::DType::{F32, I32};
 use davit_ir::flow::Fold;
