@@ -18,6 +18,10 @@ use crate::graph::axis;
 /// A formula of more instructions than this is long, as is any with a function such as `exp`.
 const HEAVY: u64 = 16;
 
+/// Registers of this many bytes in all run a long formula up to 1.4 times as fast on four vectors at once as on two.
+/// With fewer, as in WebAssembly, only the code grows.
+const ROOMY_BYTES: u64 = 512;
+
 /// How many results lie along the last axis of a batch.
 const BATCH: u64 = 64;
 
@@ -47,7 +51,8 @@ pub fn vectorize(machine: &Machine, stage: &Stage, space: &[u64], element: impl 
     // 16-bit floats are computed in f32.
     let widest = dtypes.iter().map(|dtype| dtype.accumulator()).max_by_key(|dtype| dtype.bytes());
     let (lanes, registers) = (machine.lanes(widest.unwrap_or(DType::F32)), machine.vector_registers);
-    let model = Model { stage, space, dtypes, lanes, registers };
+    let is_roomy = registers * machine.vector_bytes >= ROOMY_BYTES;
+    let model = Model { stage, space, dtypes, lanes, registers, is_roomy };
     let candidates = match &stage.kind {
         Kind::Reduce(fold) if fold.combiner.associative_op().is_some() => space.len(),
         Kind::Sort { .. } => 0,
@@ -65,6 +70,7 @@ struct Model<'a> {
     /// In one register.
     lanes: u64,
     registers: u64,
+    is_roomy: bool,
 }
 
 impl Model<'_> {
@@ -88,7 +94,7 @@ impl Model<'_> {
         let registers = match self.stage.kind {
             _ if !gang.is_empty() || scattered || self.stage.stores.len() > 2 => 1,
             Kind::Reduce(_) if !heavy => 4,
-            Kind::Map if heavy && self.registers >= 32 && self.stage.exprs.len() <= 32 => 4,
+            Kind::Map if heavy && self.is_roomy && 4 * self.most_alive() <= self.registers => 4,
             _ => 2,
         };
         let registers = [registers, registers / 2].into_iter().find(|&count| count > 0 && !ragged(count)).unwrap_or(1);
@@ -190,6 +196,21 @@ impl Model<'_> {
             Kind::Reduce(fold) => self.stage.needed_by(&fold.inputs),
             _ => vec![true; self.stage.exprs.len()],
         }
+    }
+
+    /// The most values, other than constants, that wait at once for an expression that reads them.
+    fn most_alive(&self) -> u64 {
+        let (exprs, mut alive) = (&self.stage.exprs, 0);
+        let mut is_read: Vec<bool> = exprs.iter().map(|expr| matches!(expr, Expr::Constant(_))).collect();
+        let mut most = 0;
+        for (position, expr) in exprs.iter().enumerate().rev() {
+            alive -= u64::from(is_read[position] && !matches!(expr, Expr::Constant(_)));
+            for operand in expr.operands() {
+                alive += u64::from(!std::mem::replace(&mut is_read[operand.index()], true));
+            }
+            most = most.max(alive);
+        }
+        most
     }
 
     /// Of what a reduction computes once for each result.

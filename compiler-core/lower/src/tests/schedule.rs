@@ -223,3 +223,18 @@ fn two_lines_of_a_window_share_their_loads_where_registers_allow() {
     // Two lines of four results read four lines of six inputs.
     assert_eq!(count(&lowered_by((PASSES, &machine), 0.0, &[], source).kernels[0], ["= b0[", ""]), 24);
 }
+
+#[test]
+fn a_long_formula_takes_four_vectors_at_once_if_registers_can_hold_its_values() {
+    let chain = "%b = neg %a; %c = tanh %b; %d = add %c, %x; %y = exp %d";
+    // Each of a, b, c and x is read again after their sum.
+    let fan = "%b = tanh %a; %c = tanh %b; %d = add %a, %b; %e = add %d, %c; %f = add %e, %x; \
+        %g = mul %f, %a; %h = mul %g, %b; %i = mul %h, %c; %y = mul %i, %x";
+    let (wide, narrow) = (Machine::AVX2, Machine { vector_bytes: 16, ..Machine::AVX2 });
+    for (formula, machine, vector) in [(chain, wide, "f32x32"), (fan, wide, "f32x16"), (chain, narrow, "f32x8")] {
+        let body = format!("%a = tanh %x; {formula};").replace(';', " : 256xf32\n");
+        let source = format!(r#"func "f"(%x "x": 256xf32) -> ("y": 256xf32) {{ {body} return %y }}"#);
+        let kernel = lowered_by((PASSES, &machine), 1e-4, &[], &source).kernels.pop().unwrap();
+        assert_eq!(count(&kernel, ["= b0[", vector]), 1, "{formula} does not load {vector}");
+    }
+}
