@@ -58,9 +58,8 @@ impl Buffer {
         let alignment = if bytes < huge_from { ALIGNMENT } else { HUGE_PAGE };
         let padded = bytes.checked_next_multiple_of(alignment)?.checked_add(alignment)?;
         let (start, storage) = if alignment == ALIGNMENT {
-            let mut heap = Vec::<u8>::new();
-            heap.try_reserve_exact(padded).ok()?;
-            heap.resize(padded, 0);
+            // New pages are zeros already, and are left for the threads that fill them to touch.
+            let heap = bytemuck::allocation::try_zeroed_vec::<u8>(padded).ok()?;
             (heap.as_ptr().align_offset(alignment), Storage::Heap(heap))
         } else {
             let pages = MmapMut::map_anon(padded).ok()?;

@@ -165,6 +165,17 @@ impl Call<'_> {
         };
         Address(pool.wrapping_add(slot.offset as usize))
     }
+
+    /// # Safety
+    ///
+    /// Both places must have `bytes` bytes and be disjoint, and the second must be writable.
+    unsafe fn share_copy(&mut self, from: Address, to: Address, bytes: usize) {
+        self.driver.threads.run(bytes.div_ceil(COPY_TILE_BYTES), move |tiles, _| {
+            let (start, end) = (tiles.start * COPY_TILE_BYTES, bytes.min(tiles.end * COPY_TILE_BYTES));
+            // SAFETY: each thread has its own part of both places.
+            unsafe { ptr::copy_nonoverlapping(from.plus(start), to.plus(start), end - start) }
+        });
+    }
 }
 
 impl Device for Call<'_> {
@@ -195,18 +206,15 @@ impl Device for Call<'_> {
     fn copy(&mut self, from: Slot, to: Slot) -> Result<()> {
         let (bytes, from, to) = (to.bytes as usize, self.address(from), self.address(to));
         if from.0 != to.0 {
-            self.driver.threads.run(bytes.div_ceil(COPY_TILE_BYTES), move |tiles, _| {
-                let (start, end) = (tiles.start * COPY_TILE_BYTES, bytes.min(tiles.end * COPY_TILE_BYTES));
-                // SAFETY: the slots are disjoint and have `bytes` bytes, and the second is writable.
-                unsafe { ptr::copy_nonoverlapping(from.plus(start), to.plus(start), end - start) }
-            });
+            // SAFETY: the slots are disjoint and have `bytes` bytes, and the second is writable.
+            unsafe { self.share_copy(from, to, bytes) };
         }
         Ok(())
     }
 
     fn read(&mut self, slot: Slot, into: &mut [u8]) -> Result<()> {
         // SAFETY: the slot has as many bytes as `into`, which is the VM's own memory.
-        unsafe { ptr::copy_nonoverlapping(self.address(slot).0, into.as_mut_ptr(), into.len()) };
+        unsafe { self.share_copy(self.address(slot), Address(into.as_mut_ptr()), into.len()) };
         Ok(())
     }
 
