@@ -40,7 +40,9 @@ fn split(graph: &mut Graph, id: StageId) -> Option<()> {
     };
     let (rank, kept) = (stage.extents.len(), interleaved_axis(stage));
     let cut = (0..stage.depth.len()).find(|&number| stage.depth[number].typical() >= 8 && Some(number) != kept)?;
-    let most = PARTS.min(volume(&stage.depth).typical() / LEAST_STEPS).min(stage.points().typical() / LEAST_POINTS);
+    // An open axis may as well be long, and the parts would then cost passes over memory, so it does not help to repay.
+    let (steps, results) = (volume(&stage.depth).typical(), volume(&stage.extents).known_multiple());
+    let most = PARTS.min(steps / LEAST_STEPS).min(steps.saturating_mul(results) / LEAST_POINTS);
     let parts = (4..=most).rev().find(|&parts| stage.depth[cut].is_multiple_of(parts))?;
     if volume(&stage.extents).typical() > few {
         return None;

@@ -62,6 +62,7 @@ fn emit_blocks(
     let (mut copy, copied) = (None, Array::new(dtype, volume(&blocks.depth) * blocks.width));
     let is_uneven = !in_registers && rows.is_open() && contraction.lhs.index.stride(axis(rank - 2)).is_none();
     let row_starts = is_uneven.then(|| b.local(Array::new(cx.machine.index, held_rows)));
+    let all_columns = columns;
     let mut each_panel = |b: &mut Builder, cx: &mut Context, batch: &[Index], columns: &Span| {
         // The tile reads whole vectors.
         let in_place = in_place.filter(|_| !columns.is_open() && columns.size.is_multiple_of(cx.machine.lanes(dtype)));
@@ -70,7 +71,19 @@ fn emit_blocks(
             (Panels::Packed { start, .. }, _) | (_, Some((start, _))) => start.memory,
             _ => *copy.get_or_insert_with(|| cx.local(b, copied, Index::default())),
         };
-        let job = Job { stage, contraction, blocks: &blocks, sums, panel, in_place, batch, rows, row_starts, columns };
+        let job = Job {
+            stage,
+            contraction,
+            blocks: &blocks,
+            sums,
+            panel,
+            in_place,
+            batch,
+            rows,
+            row_starts,
+            columns,
+            all_columns,
+        };
         let finish = |b: &mut Builder, cx: &mut Context, rows: &Span| {
             cx.move_local(sums, rows.start.clone() * blocks.width as i64 + columns.start.clone());
             map::emit(b, cx, &epilogue, &job.spans(rows));
@@ -151,6 +164,8 @@ struct Job<'a> {
     /// What [`list_rows`] has filled.
     row_starts: Option<Memory>,
     columns: &'a Span,
+    /// Of all the panels that pass over these rows before other rows come.
+    all_columns: &'a Span,
 }
 
 impl Job<'_> {
@@ -280,7 +295,7 @@ impl Job<'_> {
     }
 
     /// What to prefetch if the right side stays in cache, and the left is one long stream. The processor does not see
-    /// that one, since the tile reads it through several rows at once.
+    /// that one, since the tile reads it through several rows at once. Several panels share the next tile's rows.
     fn next_rows(&self, b: &mut Builder, cx: &Context, point: &[Index]) -> Option<(Address, Value)> {
         let (lhs, rank, depth) = (&self.contraction.lhs, self.stage.extents.len(), volume(&self.stage.depth));
         let rhs_bytes = (depth * self.stage.extents[rank - 1]).typical() * self.contraction.dtype.bytes();
@@ -288,9 +303,12 @@ impl Job<'_> {
             matches!(lhs.memory, Memory::Binding(_)) && b.array(lhs.memory).bytes().typical() > cx.machine.l2_bytes / 2;
         let dense =
             lhs.index.stride(axis(rank - 2)) == Some(depth) && Size::all(&self.blocks.depth) == self.stage.depth;
-        (large && dense && rhs_bytes <= cx.machine.l2_bytes / 8).then(|| {
-            let next = lhs.index.at(point) + depth * (2 * self.blocks.rows);
-            (b.address(lhs.memory, &next), b.int(self.blocks.rows as i64))
+        let (height, panels) = (self.blocks.rows, self.all_columns.most().div_ceil(self.blocks.width));
+        (large && dense && rhs_bytes <= cx.machine.l2_bytes / if panels > 1 { 2 } else { 8 }).then(|| {
+            let ahead = if panels > 1 { self.rows.count() } else { Index::constant(2 * height) };
+            let panel = (self.columns.start.clone() - self.all_columns.start.clone()).quotient(self.blocks.width);
+            let next = lhs.index.at(point) + ahead * depth + panel * (depth * height / panels);
+            (b.address(lhs.memory, &next), b.int(height.div_ceil(panels) as i64))
         })
     }
 

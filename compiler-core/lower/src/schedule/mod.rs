@@ -34,6 +34,7 @@ use davit_ir::flow::{Array, Dispatch, Kind, Memory, Stage};
 use davit_ir::index::{Index, delinearize, linearize};
 use davit_ir::kernel::{Builder, Kernel};
 use davit_ir::machine::Machine;
+use davit_ir::scalar::{Comparison, ScalarOp};
 use davit_ir::size::typical;
 use davit_ir::text::join;
 use davit_ir::types::volume;
@@ -55,14 +56,12 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
     let stored = |array: &Array| Array { dtype: storage(array.dtype), len: array.len };
     let mut b = Builder::new(machine.index, dispatch.bindings.iter().map(stored).collect());
     b.wide_products = true;
-    let Tiling { sizes, order } = tiling(&with_locals_for(dispatch, &dispatch.grid).0, machine);
+    let Tiling { sizes, on_panel } = tiling(&with_locals_for(dispatch, &dispatch.grid).0, machine);
     let most: Vec<Size> = sizes.iter().map(|size| size.range().1.into()).collect();
     let (tiled, steps) = with_locals_for(dispatch, &most);
-    let counts: Vec<Size> = order.iter().map(|&along| dispatch.grid[along].div_ceil(sizes[along])).collect();
-    let mut spans = vec![Span::whole(1); sizes.len()];
-    for (&along, position) in order.iter().zip(delinearize(&b.tile_number(volume(&counts)), &counts)) {
-        spans[along] = Span::tile(&mut b, &position, sizes[along], dispatch.grid[along]);
-    }
+    let counts = Vec::from_iter(dispatch.grid.iter().zip(&sizes).map(|(extent, &size)| extent.div_ceil(size)));
+    let positions = tile_positions(&mut b, &dispatch.grid, &counts, on_panel);
+    let spans = Vec::from_iter((0..sizes.len()).map(|n| Span::tile(&mut b, &positions[n], sizes[n], dispatch.grid[n])));
 
     let mut cx = Context { machine, bindings: &dispatch.bindings, locals: BTreeMap::new() };
     for (&array, step) in tiled.locals.iter().zip(steps) {
@@ -74,6 +73,22 @@ pub fn schedule(dispatch: &Dispatch, machine: &Machine) -> Kernel {
         Some(repeat) => serial::emit(&mut b, &mut cx, tiled.stages, repeat),
     }
     b.finish(name(dispatch), volume(&counts))
+}
+
+/// Which of the `counts` along each axis this tile is.
+fn tile_positions(b: &mut Builder, grid: &[Size], counts: &[Size], on_panel: Option<u64>) -> Vec<Index> {
+    let number = b.tile_number(volume(counts));
+    let mut positions = delinearize(&number, counts);
+    if let (Some(most), &[.., rows, _], [batch @ .., down, across]) = (on_panel, grid, counts) {
+        let turned = delinearize(&number, &[batch, &[*across, *down]].concat());
+        let sides = [b.size(rows), b.int(most as i64)];
+        let stays = b.apply(ScalarOp::Compare(Comparison::Le), &sides);
+        for (position, other) in positions[batch.len()..].iter_mut().zip(turned.iter().rev()) {
+            let operands = [stays, b.index(other), b.index(position)];
+            *position = Index::value(b.apply(ScalarOp::Select, &operands).0 as usize, 0, position.range().1);
+        }
+    }
+    positions
 }
 
 /// How each stage uses its registers, in words.

@@ -64,11 +64,15 @@ const PACKING_ROWS: [u64; 2] = [128, 256];
 /// A block of the left side that is this tall already makes slight the cost of fetching the weights for it.
 const BLOCK_ROWS: u64 = 256;
 
+/// A left side stays in the cache that cores share if it is at most this many times L2. A taller one would come from
+/// memory again for each panel.
+const SHARED_CACHE: u64 = 4;
+
 /// How a grid is cut.
 pub struct Tiling {
     pub sizes: Vec<Size>,
-    /// The grid's axes, from the one that changes slowest between consecutive tiles.
-    pub order: Vec<usize>,
+    /// Consecutive tiles differ along the last axis. Those of a product of up to this many rows stay on a panel instead.
+    pub on_panel: Option<u64>,
 }
 
 /// As [`even`], but cuts a few parts into an even count, if `others` would not make it one: three tiles take two
@@ -235,13 +239,9 @@ fn contraction_cost(machine: &Machine, stage: &Stage, contraction: &Contraction)
 }
 
 pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
-    let (grid, mut order) = (&dispatch.grid, (0..dispatch.grid.len()).collect::<Vec<_>>());
+    let grid = &dispatch.grid;
     if let [stage @ Stage { kind: Kind::Contract(contraction), .. }] = &dispatch.stages[..] {
-        let (sizes, by_panels) = contraction_tiling(dispatch, machine, stage, contraction);
-        if by_panels {
-            order.swap(grid.len() - 2, grid.len() - 1);
-        }
-        return Tiling { sizes, order };
+        return contraction_tiling(dispatch, machine, stage, contraction);
     }
 
     let (mut cost, mut units, mut multiplies, mut packs) = (0u64, vec![1; grid.len()], false, false);
@@ -321,16 +321,10 @@ pub fn tiling(dispatch: &Dispatch, machine: &Machine) -> Tiling {
         .into();
         wanted = if grows && multiplies { 0 } else { wanted / extent.typical() };
     }
-    Tiling { sizes, order }
+    Tiling { sizes, on_panel: None }
 }
 
-/// The tile's sizes, and whether consecutive tiles stay on a panel rather than on a block of rows.
-fn contraction_tiling(
-    dispatch: &Dispatch,
-    machine: &Machine,
-    stage: &Stage,
-    contraction: &Contraction,
-) -> (Vec<Size>, bool) {
+fn contraction_tiling(dispatch: &Dispatch, machine: &Machine, stage: &Stage, contraction: &Contraction) -> Tiling {
     let (extents, depth) = (typical(&stage.extents), volume(&stage.depth).typical());
     let (batch, &[rows, columns]) = extents.split_at(extents.len() - 2) else {
         unreachable!("a contraction has rows and columns")
@@ -338,7 +332,7 @@ fn contraction_tiling(
     let [all_rows, all_columns] = [2, 1].map(|back| stage.extents[extents.len() - back]);
     let cost = contraction_cost(machine, stage, contraction);
     if cost < SERIAL_COST && !volume(&stage.extents).is_open() {
-        return (stage.extents.clone(), false);
+        return Tiling { sizes: stage.extents.clone(), on_panel: None };
     }
     let (mut blocks, cost) = (blocks(machine, stage, contraction), cost.max(TILE_COST));
     let held_width = blocks.width;
@@ -361,7 +355,7 @@ fn contraction_tiling(
         // Its rows are read once for each group, so they take a sixteenth of L2, which is about L1.
         let fits = machine.l2_bytes / 16 / (groups * lhs_bytes / rows).max(1);
         let most = (rows / BALANCED_TILES).min(fits).max(4 * blocks.rows);
-        return (Size::all(&[groups, paired(all_rows, most, blocks.rows, 1), columns]), false);
+        return Tiling { sizes: Size::all(&[groups, paired(all_rows, most, blocks.rows, 1), columns]), on_panel: None };
     }
     // With little depth, writing a large result is the bound. That is quickest along a few whole rows.
     let large = rows * columns * contraction.dtype.bytes() > machine.l2_bytes;
@@ -399,7 +393,8 @@ fn contraction_tiling(
         paired(all_rows, most, blocks.rows, columns.div_ceil(width) * volume(batch)).into()
     };
     sizes.extend([height, width.into()]);
-    (sizes, by_panels)
+    let cached_rows = rhs_bytes.max(SHARED_CACHE * machine.l2_bytes) / (lhs_bytes / rows).max(1);
+    Tiling { sizes, on_panel: by_panels.then_some(cached_rows) }
 }
 
 /// A multiple of `unit` that cuts open rows evenly, into as near so many `parts` as `least..=most` rows in each allow.

@@ -198,3 +198,32 @@ fn a_fold_of_lookups_keeps_its_vectors_off_rows_that_may_be_few() {
     let choices = crate::schedule::choices(flow.dispatches.last().unwrap(), &Machine::AVX2);
     assert_eq!(choices, ["reduce takes 8 elements at once along axis 1"]);
 }
+
+#[test]
+fn long_rows_are_not_split_if_there_may_be_many() {
+    let dispatches = |length: u64| {
+        let source = format!(
+            r#"size n "" input 0 axis 0 from 0 to 100 typical 32
+            func "f"(%x "x": {{n}}x{length}xf32) -> ("y": {{n}}xf32) {{
+            %zero = splat 0.0 : f32
+            %y = reduce %x, %zero axes 1 (f32, f32) {{ $2 = add $0, $1; $2 }} : {{n}}xf32
+            return %y }}"#
+        );
+        lowered(&[], &source).kernels.len()
+    };
+    assert_eq!([1 << 13, 1 << 16].map(dispatches), [1, 2]);
+}
+
+#[test]
+fn tiles_leave_their_panel_only_in_calls_with_many_rows() {
+    // Four times this L2 holds 64 rows. The calls have 0, 10, 70 and 180, and the last two are cut into blocks.
+    let machine = Machine { l2_bytes: 4 << 10, ..Machine::AVX2 };
+    let source = r#"func "f"(%x "x": {n}x10x64xf32) -> ("y": {n}x10x48xf32) {
+        %w = constant @0 : 64x48xf32
+        %y = contract %x, %w [i0, i1, i3] [i3, i2] depth [64] : {n}x10x48xf32
+        return %y }"#;
+    let kernels = lowered_by((PASSES, &machine), 0.0, &["64x48xf32"], &(sizes(&[(0, "n")]) + source)).kernels;
+    let kernel = kernels.last().unwrap().to_string();
+    let before_loops = kernel.lines().take_while(|line| !line.contains("for "));
+    assert_eq!(before_loops.filter(|line| line.contains("select")).count(), 2, "{kernel}");
+}
