@@ -71,7 +71,7 @@ const SHARED_CACHE: u64 = 4;
 /// How a grid is cut.
 pub struct Tiling {
     pub sizes: Vec<Size>,
-    /// Consecutive tiles differ along the last axis. Those of a product of up to this many rows stay on a panel instead.
+    /// Consecutive tiles differ along the last axis, but in a product of up to this many rows they stay on a panel.
     pub on_panel: Option<u64>,
 }
 
