@@ -304,7 +304,10 @@ impl Job<'_> {
         let dense =
             lhs.index.stride(axis(rank - 2)) == Some(depth) && Size::all(&self.blocks.depth) == self.stage.depth;
         let (height, panels) = (self.blocks.rows, self.all_columns.most().div_ceil(self.blocks.width));
-        (large && dense && rhs_bytes <= cx.machine.l2_bytes / if panels > 1 { 2 } else { 8 }).then(|| {
+        // A batch of large matrices comes from memory, so its weights need the prefetching more.
+        let all_bytes = rhs_bytes.saturating_mul(volume(&self.stage.extents[..rank - 2]).typical());
+        let cached = rhs_bytes <= cx.machine.l2_bytes / 8 || (panels > 1 && all_bytes <= cx.machine.l2_bytes / 2);
+        (large && dense && cached).then(|| {
             let ahead = if panels > 1 { self.rows.count() } else { Index::constant(2 * height) };
             let panel = (self.columns.start.clone() - self.all_columns.start.clone()).quotient(self.blocks.width);
             let next = lhs.index.at(point) + ahead * depth + panel * (depth * height / panels);
